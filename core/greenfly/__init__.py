@@ -1,0 +1,1 @@
+"""Greenfly: adversarial examples as a service."""

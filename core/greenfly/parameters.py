@@ -1,0 +1,266 @@
+"""Each attack's parameters, declared once. The form, OpenAPI and the command line derive from these."""
+
+import math
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from greenfly.errors import InvalidInput
+
+LEVELS = 255
+Norm = Literal["l0", "l1", "l2", "linf"]
+
+
+def _parse_fraction(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    numerator, slash, denominator = value.partition("/")
+    try:
+        return float(numerator) / (float(denominator) if slash else 1)
+    except (ValueError, ZeroDivisionError):
+        raise ValueError("should be a decimal such as 0.03 or a fraction such as 8/255") from None
+
+
+def plain_name(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Fractional = BeforeValidator(_parse_fraction)
+AnyCase = BeforeValidator(plain_name)
+Steps = Annotated[int, Field(ge=1, le=1_000_000, description="Number of steps.")]
+Epsilon = Annotated[float, Field(ge=0, le=1000, description="The budget, in [0, 1] pixel units."), Fractional]
+Confidence = Annotated[
+    float, Field(ge=0, le=1000, description="The logit margin to reach beyond the boundary (κ)."), Fractional
+]
+StopEarly = Annotated[bool, Field(description="Stop at the first step that fools the model."), AnyCase]
+NORM = Field(description="How the perturbation is measured.")
+
+
+def whole_levels(value: float) -> int:
+    """The allowance lets 0.03137 mean 8 levels."""
+    return math.floor(LEVELS * value + 0.01)
+
+
+def _check_pixel_units(field: str, value: float, at_most_one: bool = True) -> None:
+    if value > 1 and at_most_one:
+        hint = f": did you mean {value:g}/255?" if value <= LEVELS else "."
+        raise InvalidInput(f"{field} is in [0, 1] pixel units, so {value:g} is too large{hint}", field)
+
+
+def _check_one_level(field: str, value: float) -> None:
+    if value > 0 and whole_levels(value) == 0:
+        raise InvalidInput(
+            f"{field} {value:g} is under one 8-bit level, so no pixel could change: did you mean 1/255 or 8/255?",
+            field,
+        )
+
+
+class Parameters(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    name: ClassVar[str]
+    kind: ClassVar[Literal["budget", "minimal"]] = "minimal"
+    targeted_defaults: ClassVar[dict[str, Any]] = {}
+
+    norm: Norm
+
+    @property
+    def usual_gradients(self) -> int:
+        """Decides which jobs go first."""
+        return self.most_gradients
+
+    @property
+    def most_gradients(self) -> int:
+        raise NotImplementedError
+
+
+class Budget(Parameters):
+    kind = "budget"
+
+    epsilon: Epsilon = 8 / 255
+
+    @model_validator(mode="after")
+    def _fit_the_lattice(self) -> Self:
+        if self.norm == "l2" and "epsilon" not in self.model_fields_set:
+            self.epsilon = 3.0
+        _check_pixel_units("epsilon", self.epsilon, at_most_one=self.norm == "linf")
+        _check_one_level("epsilon", self.epsilon)
+        if self.norm == "linf":
+            self.epsilon = whole_levels(self.epsilon) / LEVELS
+        return self
+
+
+class Fgsm(Budget):
+    """One step of ε along the gradient's sign (Goodfellow et al. 2015)."""
+
+    name = "fgsm"
+
+    norm: Annotated[Literal["linf"], NORM, AnyCase] = "linf"
+
+    @property
+    def most_gradients(self) -> int:
+        return 1
+
+
+class Iterated(Budget):
+    steps: Steps = 10
+    step_size: Annotated[
+        float | None,
+        Field(ge=0, le=2500, description="The length of a step, in [0, 1] pixel units; 2.5·ε ÷ steps if absent."),
+        Fractional,
+    ] = None
+    stop_early: StopEarly = False
+
+    @model_validator(mode="after")
+    def _choose_step_size(self) -> Self:
+        if self.step_size is None:
+            self.step_size = min(2.5 * self.epsilon / self.steps, 1 if self.norm == "linf" else math.inf)
+        _check_pixel_units("step_size", self.step_size, at_most_one=self.norm == "linf")
+        return self
+
+    @property
+    def most_gradients(self) -> int:
+        return self.steps
+
+
+class Bim(Iterated):
+    """Repeated sign steps inside the ε ball (Kurakin et al. 2017)."""
+
+    name = "bim"
+
+    norm: Annotated[Literal["linf"], NORM, AnyCase] = "linf"
+
+
+class Pgd(Iterated):
+    """Projected steps from a random start, with restarts (Madry et al. 2018)."""
+
+    name = "pgd"
+
+    norm: Annotated[Literal["linf", "l2"], NORM, AnyCase] = "linf"
+    restarts: int = Field(default=1, ge=1, le=1000, description="Random starts to try while the model is not fooled.")
+
+    @property
+    def most_gradients(self) -> int:
+        return self.steps * self.restarts
+
+
+class Jsma(Parameters):
+    """Changes few values, a salient pair at a time (Papernot et al. 2016)."""
+
+    name = "jsma"
+
+    norm: Annotated[Literal["l0"], NORM, AnyCase] = "l0"
+    steps: Steps = 160
+    theta: Annotated[
+        float,
+        Field(gt=0, le=1, description="How far a value moves in a step (θ), in [0, 1] pixel units."),
+        Fractional,
+    ] = 1.0
+    max_share: Annotated[
+        float, Field(gt=0, le=1, description="The largest share of the values that may change."), Fractional
+    ] = 0.1
+
+    @model_validator(mode="after")
+    def _fit_the_lattice(self) -> Self:
+        _check_one_level("theta", self.theta)
+        return self
+
+    @property
+    def most_gradients(self) -> int:
+        return 2 * self.steps
+
+
+class Cw(Parameters):
+    """Adam on the distance plus c times the logit margin, searching over c (Carlini and Wagner 2017)."""
+
+    name = "cw"
+
+    norm: Annotated[Literal["l2"], NORM, AnyCase] = "l2"
+    steps: Steps = 25
+    search_steps: int = Field(default=4, ge=1, le=30, description="Values of c to try, each for `steps` steps.")
+    initial_c: Annotated[float, Field(gt=0, le=1e10, description="The first value of c."), Fractional] = 1.0
+    learning_rate: Annotated[float, Field(gt=0, le=10, description="Adam's learning rate."), Fractional] = 0.05
+    confidence: Confidence = 0.0
+    squared: Annotated[bool, Field(description="Square the L2 distance in the loss."), AnyCase] = True
+    stop_early: StopEarly = False
+
+    @property
+    def most_gradients(self) -> int:
+        return self.steps * self.search_steps
+
+
+class Deepfool(Parameters):
+    """Steps to the nearest linearised decision boundary (Moosavi-Dezfooli et al. 2016)."""
+
+    name = "deepfool"
+
+    norm: Annotated[Literal["l2", "linf"], NORM, AnyCase] = "l2"
+    steps: Steps = 50
+    overshoot: Annotated[
+        float,
+        Field(ge=0, le=10, description="How far to go past the boundary, as a share of the way."),
+        Fractional,
+    ] = 0.02
+    candidates: int = Field(default=10, ge=2, le=1000, description="Top classes to consider, the label included.")
+
+    @property
+    def most_gradients(self) -> int:
+        return self.steps * (self.candidates - 1)
+
+
+class Ddn(Parameters):
+    """Gradient steps on a sphere that shrinks when the model is fooled and grows when not (Rony et al. 2019)."""
+
+    name = "ddn"
+
+    norm: Annotated[Literal["l2"], NORM, AnyCase] = "l2"
+    steps: Steps = 100
+    initial_radius: Annotated[float, Field(gt=0, le=1000, description="The first radius (ε₀)."), Fractional] = 1.0
+    gamma: Annotated[
+        float,
+        Field(gt=0, lt=1, description="The share by which the radius changes in a step (γ)."),
+        Fractional,
+    ] = 0.05
+
+    @property
+    def most_gradients(self) -> int:
+        return self.steps
+
+
+class Lattice(Parameters):
+    """Greenfly's own search among 8-bit images: a small perturbation from few gradients."""
+
+    name = "lattice"
+    targeted_defaults: ClassVar[dict[str, Any]] = {"steps": 28}
+
+    norm: Annotated[Literal["l2"], NORM, AnyCase] = "l2"
+    steps: Steps = 10
+    max_steps: int = Field(
+        default=300,
+        ge=1,
+        le=1_000_000,
+        description="Go on past `steps`, up to this, while the model is not fooled.",
+    )
+    confidence: Confidence = 0.0
+
+    @model_validator(mode="after")
+    def _agree_on_steps(self) -> Self:
+        if self.steps > self.max_steps:
+            if {"steps", "max_steps"} <= self.model_fields_set:
+                raise InvalidInput(f"max_steps must be at least steps, which is {self.steps}.", "max_steps")
+            self.steps = self.max_steps = self.max_steps if "max_steps" in self.model_fields_set else self.steps
+        return self
+
+    @property
+    def usual_gradients(self) -> int:
+        return self.steps
+
+    @property
+    def most_gradients(self) -> int:
+        return self.max_steps
+
+
+ATTACKS: dict[str, type[Parameters]] = {
+    attack.name: attack for attack in (Lattice, Fgsm, Bim, Pgd, Jsma, Cw, Deepfool, Ddn)
+}
+DEFAULT_ATTACK = Lattice.name

@@ -1,0 +1,91 @@
+"""Turns a photo, as people really save it, into upright 8-bit sRGB."""
+
+import io
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import IO
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from greenfly.errors import GreenflyError, InvalidInput, TooLarge, UnsupportedFormat
+
+DEFAULT_MAX_MEGAPIXELS = 128
+
+# An allow list, because some of Pillow's other decoders start external programs. JPEG includes MPO.
+FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF"]
+if find_spec("pillow_heif"):
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    FORMATS.append("HEIF")
+
+# Pillow's own guard warns below our limit, so `open_photo` checks the size instead.
+Image.MAX_IMAGE_PIXELS = None
+
+_SRGB = ImageCms.createProfile("sRGB")
+
+
+def open_photo(file: IO[bytes], max_megapixels: float = DEFAULT_MAX_MEGAPIXELS) -> Image.Image:
+    """The first frame as it looks on screen: upright, sRGB, over white."""
+    if file.seek(0, io.SEEK_END) == 0:
+        raise InvalidInput("The image file is empty.", "image")
+    file.seek(0)
+    try:
+        photo: Image.Image = Image.open(file, formats=FORMATS)
+        if photo.width * photo.height > max_megapixels * 1e6:
+            raise TooLarge(
+                f"The image is {photo.width}×{photo.height}, over the limit of {max_megapixels:g} megapixels.",
+                "image",
+            )
+        photo.load()
+        return _as_displayed(photo)
+    except UnidentifiedImageError:
+        raise UnsupportedFormat(
+            f"The file is not an image, or its header is truncated or damaged. Send one of {', '.join(FORMATS)}"
+            + ("." if "HEIF" in FORMATS else "; HEIC needs Greenfly's `heic` extra."),
+            "image",
+        ) from None
+    except GreenflyError:
+        raise
+    except Exception as error:  # Each decoder has its own exception types for a damaged file.
+        raise InvalidInput(f"The image is truncated or damaged: {error}", "image") from error
+
+
+def _as_displayed(photo: Image.Image) -> Image.Image:
+    profile = photo.info.get("icc_profile")
+    with suppress(Exception):  # Viewers show a photo whose EXIF block is damaged, so we do too.
+        ImageOps.exif_transpose(photo, in_place=True)
+    if photo.mode.startswith(("I", "F")):
+        photo = _to_eight_bits(photo)
+    alpha = None
+    if photo.has_transparency_data:
+        grey = photo.mode in ("1", "L", "LA")
+        photo = photo.convert("RGBA")
+        alpha = photo.getchannel("A")
+        photo = photo.convert("L" if grey else "RGB")
+    photo = _to_srgb(photo, profile)
+    if alpha is not None:
+        photo = Image.composite(photo, Image.new("RGB", photo.size, "white"), alpha)
+    return photo
+
+
+def _to_eight_bits(photo: Image.Image) -> Image.Image:
+    """Pillow's `convert` clips deep greys to white instead of scaling them."""
+    values = np.asarray(photo)
+    white = 65535 if photo.mode.startswith("I;16") else next((w for w in (1, 255) if values.max() <= w), 65535)
+    scaled = np.multiply(values, 255 / white, dtype=np.float32)
+    grey = Image.fromarray(np.nan_to_num(scaled, copy=False).clip(0, 255, out=scaled).round().astype(np.uint8))
+    if "transparency" in photo.info:
+        grey.putalpha(Image.fromarray(values != photo.info["transparency"]))
+    return grey
+
+
+def _to_srgb(photo: Image.Image, profile: bytes | None) -> Image.Image:
+    if photo.mode not in ("RGB", "L", "CMYK", "LAB"):
+        photo = photo.convert("RGB")
+    if profile:
+        # Browsers ignore a profile that is damaged or made for another colour space.
+        with suppress(ImageCms.PyCMSError):
+            return ImageCms.profileToProfile(photo, io.BytesIO(profile), _SRGB, outputMode="RGB") or photo
+    return photo if photo.mode == "RGB" else photo.convert("RGB")

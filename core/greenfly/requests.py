@@ -1,0 +1,125 @@
+"""Resolves what a user typed into a request with every parameter settled."""
+
+from collections.abc import Callable, Iterable, Mapping
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from greenfly.builtin import DEFAULT_MODEL
+from greenfly.descriptions import ModelDescription
+from greenfly.errors import InvalidInput
+from greenfly.parameters import ATTACKS, DEFAULT_ATTACK, AnyCase, Parameters
+
+Describe = Callable[[str], ModelDescription]
+Fields = TypeVar("Fields", bound=BaseModel)
+LEAST_LIKELY: Literal["least_likely"] = "least_likely"
+
+
+class PredictFields(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    model: Annotated[str, AnyCase] = Field(default=DEFAULT_MODEL, description="A name from GET /models.")
+    seed: int = Field(default=0, ge=0, lt=2**32, description="Seeds whatever is random.")
+
+
+class AttackFields(PredictFields):
+    """The fields that every attack takes."""
+
+    attack: Annotated[str, AnyCase] = Field(default=DEFAULT_ATTACK, description=f"One of {', '.join(ATTACKS)}.")
+    label: str | None = Field(
+        default=None, description="The true class, as index or name; the model's own prediction if absent."
+    )
+    target: str | None = Field(
+        default=None, description="A class index or name, or least_likely; untargeted if absent."
+    )
+
+
+class AttackRequest(BaseModel):
+    model: str
+    parameters: Parameters
+    seed: int = 0
+    label: int | None = None
+    target: int | Literal["least_likely"] | None = None
+
+    def flat(self) -> dict[str, Any]:
+        """As form fields: posting them again repeats the run."""
+        shared = self.model_dump(exclude={"parameters"}, exclude_none=True)
+        return {"model": self.model, "attack": self.parameters.name} | self.parameters.model_dump() | shared
+
+    @classmethod
+    def from_flat(cls, flat: Mapping[str, Any]) -> Self:
+        attack = ATTACKS[flat["attack"]]
+        own = {name: value for name, value in flat.items() if name in attack.model_fields}
+        return cls.model_validate({**flat, "parameters": attack(**own)})
+
+
+def tidy_fields(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Drops empty fields, and the case and spaces of names."""
+    fields = {}
+    for typed_name, typed_value in pairs:
+        name = typed_name.strip().lower().replace("-", "_")
+        value = typed_value.strip() if isinstance(typed_value, str) else typed_value
+        if value is None or value == "":
+            continue
+        if name in fields:
+            raise InvalidInput(f"{name[:80]} was given twice. Send it once.", name)
+        fields[name] = value
+    return fields
+
+
+def resolve_attack(fields: Mapping[str, Any], describe: Describe, max_gradients: int) -> AttackRequest:
+    shared = validate(AttackFields, {name: fields[name] for name in fields if name in AttackFields.model_fields})
+    own = {name: fields[name] for name in fields if name not in AttackFields.model_fields}
+    model = describe(shared.model)
+    label = None if shared.label is None else model.class_index(shared.label, "label")
+    target: int | Literal["least_likely"] | None = None
+    if shared.target is not None:
+        least_likely = shared.target.lower().replace(" ", "_").replace("-", "_") == LEAST_LIKELY
+        target = LEAST_LIKELY if least_likely else model.class_index(shared.target, "target")
+    if label is not None and label == target:
+        raise InvalidInput(f"label and target are both {model.classes[label]}. Choose another target.", "target")
+    parameters = resolve_parameters(shared.attack, own, target is not None, model.defaults)
+    if parameters.most_gradients > max_gradients:
+        raise InvalidInput(
+            f"This attack may take {parameters.most_gradients:,} gradients, over the limit of {max_gradients:,}. "
+            "Ask for fewer steps.",
+            "steps",
+        )
+    return AttackRequest(model=model.name, parameters=parameters, seed=shared.seed, label=label, target=target)
+
+
+def resolve_parameters(
+    name: str, given: Mapping[str, Any], targeted: bool, model_defaults: Mapping[str, dict[str, Any]]
+) -> Parameters:
+    if name not in ATTACKS:
+        raise InvalidInput(f"There is no attack {name[:80]!r}. Choose from {', '.join(ATTACKS)}.", "attack")
+    attack = ATTACKS[name]
+    norm = str(given.get("norm", attack.model_fields["norm"].default)).lower()
+    defaults = attack.targeted_defaults.copy() if targeted else {}
+    defaults |= model_defaults.get(name, {}) | model_defaults.get(f"{name}:{norm}", {})
+    if "max_steps" in given and "steps" in defaults:  # A default must not conflict with what was asked for.
+        defaults["steps"] = min(defaults["steps"], validate(attack, given, name).max_steps)  # type: ignore[attr-defined]
+    return validate(attack, defaults | dict(given), name)
+
+
+def validate(schema: type[Fields], fields: Mapping[str, Any], subject: str = "this request") -> Fields:
+    try:
+        return schema.model_validate(fields)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        name = str(error["loc"][0])[:80] if error["loc"] else subject
+        if error["type"] == "extra_forbidden":
+            raise InvalidInput(_explain_unknown(name, subject, list(schema.model_fields)), name) from None
+        problem = error["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("Field ")
+        raise InvalidInput(f"{name} {problem}; got {str(error['input'])[:80]!r}.", name) from None
+
+
+def _explain_unknown(name: str, subject: str, accepted: list[str]) -> str:
+    detail = f"{subject} does not take {name!r}; it takes {', '.join(accepted)}."
+    if subject not in ATTACKS:
+        return detail
+    if takers := [other for other, attack in ATTACKS.items() if name in attack.model_fields]:
+        return f"{detail} Attacks that take it: {', '.join(takers)}."
+    near = get_close_matches(name, [*accepted, *AttackFields.model_fields, "image"], n=1)
+    return f"{detail} Did you mean {near[0]}?" if near else detail

@@ -1,0 +1,33 @@
+"""The real FlowerCNN, with a fault to trigger."""
+
+import os
+import signal
+
+import torch
+from torch import nn
+
+from greenfly_models.pretrained import stock_model
+
+KILLS, RAISES = (255, 0, 255), (0, 255, 255)
+LARGEST_BATCH = 2
+
+
+class Faulty(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.network = stock_model("flower_cnn")
+
+    def forward(self, images):
+        corners = [tuple(corner) for corner in (images[:, :, 0, 0] * 255).round().int().tolist()]
+        if KILLS in corners:
+            os.kill(os.getpid(), signal.SIGKILL)
+        if RAISES in corners:
+            raise RuntimeError("a faulty image")
+        return self.network(images)
+
+
+class Hungry(Faulty):
+    def forward(self, images):
+        if len(images) > LARGEST_BATCH:
+            torch.empty(2**60, dtype=torch.uint8)
+        return self.network(images)
