@@ -1,0 +1,39 @@
+"""What the hardware has."""
+
+import ctypes
+import platform
+
+import torch
+
+from greenfly.errors import InvalidInput
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise InvalidInput(f"GREENFLY_DEVICE={name} cannot be used here: {error}") from error
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def use_exact_float32() -> None:
+    """cuDNN's defaults, TF32 and unordered sums, would break the guarantee and repeatability."""
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.deterministic = True
+
+
+def keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the kernel, and pays a page fault for every 4 kB of the next."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**29)
+        libc.mallopt(mmap_threshold, 2**27)

@@ -1,0 +1,113 @@
+"""Runs a rewritten network on the CPU kernels, as one autograd operation.
+
+It needs no compiler and no warm-up, so the first request is as fast as the rest.
+"""
+
+import operator
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.fx.passes.shape_prop import ShapeProp
+
+from greenfly_models.fast import kernels
+from greenfly_models.fast.rewrite import layer_of, sole_user
+
+
+@dataclass
+class _Step:
+    kernel: kernels.Kernel
+    inputs: list[str]
+    outputs: list[str]
+    last_reads: list[str] = field(default_factory=list)
+
+
+class Plan(nn.Module):
+    def __init__(self, network: fx.GraphModule, example: Tensor, backward_dtype: torch.dtype) -> None:
+        """Raises if the network does something that a plan cannot follow."""
+        super().__init__()
+        self.backward_dtype = backward_dtype
+        ShapeProp(network).propagate(example)
+        [first], [last] = network.graph.find_nodes(op="placeholder"), network.graph.find_nodes(op="output")
+        self._input, self._output = first.name, last.args[0].name
+        self._steps: list[_Step] = []
+        planned = {self._input, last.name}
+        for node in network.graph.nodes:
+            if node.name not in planned and node.op != "get_attr":
+                self._steps.append(_plan_step(network, node, backward_dtype))
+                planned.update(self._steps[-1].outputs)
+        last_readers = {name: step for step in self._steps for name in step.inputs}
+        for name, reader in last_readers.items():
+            reader.last_reads.append(name)
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits: Tensor = _AsOneOperation.apply(images, self, torch.is_grad_enabled() and images.requires_grad)
+        return logits
+
+    def run(self, images: Tensor, differentiable: bool) -> tuple[Tensor, list[kernels.Backward]]:
+        values, tape = {self._input: images}, []
+        dtype = self.backward_dtype if differentiable else None
+        for step in self._steps:
+            output, backward = step.kernel(dtype, *[values[name] for name in step.inputs])
+            values.update(zip(step.outputs, output if isinstance(output, tuple) else [output], strict=True))
+            for name in step.last_reads:
+                del values[name]
+            if differentiable:
+                tape.append(backward)
+        return values[self._output], tape
+
+    def run_backward(self, gradient: Tensor, tape: list[kernels.Backward]) -> Tensor:
+        gradients = {self._output: gradient}
+        for step, backward in zip(reversed(self._steps), reversed(tape), strict=True):
+            incoming = [gradients.pop(name) for name in step.outputs]
+            for name, part in zip(step.inputs, backward(incoming if len(incoming) > 1 else incoming[0]), strict=True):
+                gradients[name] = gradients[name] + part if name in gradients else part
+        return gradients[self._input].float()
+
+
+class _AsOneOperation(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, images: Tensor, plan: Plan, differentiable: bool) -> Tensor:
+        context.plan = plan
+        logits, context.tape = plan.run(images, differentiable)
+        return logits
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return context.plan.run_backward(gradient, context.tape), None, None
+
+
+def _plan_step(network: fx.GraphModule, node: fx.Node, dtype: torch.dtype) -> _Step:
+    inputs = [source for source in node.all_input_nodes if source.op != "get_attr"]
+    names, user = [source.name for source in inputs], sole_user(node)
+    if (conv := layer_of(network, node, nn.Conv2d)) and conv.padding_mode == "zeros":
+        end = user if user and layer_of(network, user, nn.ReLU) else node
+        shapes = (_shape(inputs[0]), _shape(node))
+        return _Step(kernels.Convolution(conv, end is not node, shapes, dtype), names, [end.name])
+    if layer_of(network, node, nn.ReLU):
+        return _Step(kernels.relu, names, [node.name])
+    if pool := layer_of(network, node, nn.MaxPool2d):
+        return _Step(kernels.max_pool(pool), names, [node.name])
+    if node.target is torch.cat and node.args == (inputs, 1):
+        return _Step(kernels.concatenate, names, [node.name])
+    if node.target is operator.add and len(inputs) == 2 and _shape(inputs[0]) == _shape(inputs[1]):
+        return _Step(kernels.add, names, [node.name])
+    if node.target is torch.split and node.args[2:] == (1,):
+        parts = sorted(node.users, key=lambda part: part.args[1])  # type: ignore[arg-type, return-value]
+        return _Step(kernels.split([_shape(part)[1] for part in parts]), names, [part.name for part in parts])
+    return _Step(kernels.through_autograd(_alone(network, node, inputs)), names, [node.name])
+
+
+def _alone(network: fx.GraphModule, node: fx.Node, inputs: list[fx.Node]) -> fx.GraphModule:
+    """One node as a function of `inputs`, holding on to none of the network's other weights."""
+    _shape(node)
+    graph = fx.Graph()
+    sources = {source: graph.placeholder(source.name) for source in inputs}
+    graph.output(graph.node_copy(node, lambda source: sources.get(source) or graph.node_copy(source)))
+    return fx.GraphModule(network, graph)
+
+
+def _shape(node: fx.Node) -> torch.Size:
+    """Raises for a node whose value is not one tensor."""
+    return torch.Size(node.meta["tensor_meta"].shape)

@@ -1,0 +1,128 @@
+"""Rewrites a traced network into an equal one with fewer and larger operations."""
+
+import operator
+from copy import deepcopy
+from typing import TypeVar
+
+import torch
+from torch import Tensor, fx, nn
+from torch.nn import functional
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+Layer = TypeVar("Layer", bound=nn.Module)
+
+_AS_LAYERS: dict[object, type[nn.Module]] = {
+    functional.relu: nn.ReLU,
+    torch.relu: nn.ReLU,
+    functional.max_pool2d: nn.MaxPool2d,
+    functional.avg_pool2d: nn.AvgPool2d,
+}
+
+
+def rewrite(model: nn.Module) -> fx.GraphModule:
+    """Leaves `model` as it is. Raises if it cannot be traced."""
+    network = fx.symbolic_trace(model)
+    for rule in (
+        _use_layers,
+        _skip_no_ops,
+        _fold_batch_norm,
+        _average_after_mixing,
+        _merge_siblings,
+        _pool_first,
+    ):
+        for node in list(network.graph.nodes):
+            if not node._erased:
+                rule(network, node)
+    network.delete_all_unused_submodules()
+    network.recompile()
+    return network
+
+
+def layer_of(network: fx.GraphModule, node: object, kind: type[Layer]) -> Layer | None:
+    if isinstance(node, fx.Node) and node.op == "call_module":
+        layer = network.get_submodule(str(node.target))
+        if type(layer) is kind:
+            return layer
+    return None
+
+
+def sole_user(node: fx.Node) -> fx.Node | None:
+    return next(iter(node.users)) if len(node.users) == 1 else None
+
+
+def _become(network: fx.GraphModule, node: fx.Node, layer: nn.Module) -> None:
+    """Under a name of its own, since other nodes may call the old layer."""
+    node.op, node.target, node.args, node.kwargs = "call_module", f"rewritten_{node.name}", node.args[:1], {}
+    network.add_submodule(node.target, layer.eval().requires_grad_(False))
+
+
+def _bypass(network: fx.GraphModule, node: fx.Node) -> None:
+    node.replace_all_uses_with(node.all_input_nodes[0])
+    network.graph.erase_node(node)
+
+
+def _use_layers(network: fx.GraphModule, node: fx.Node) -> None:
+    if node.op == "call_function" and node.target in _AS_LAYERS and len(node.all_input_nodes) == 1:
+        _become(network, node, _AS_LAYERS[node.target](*node.args[1:], **node.kwargs))
+
+
+def _skip_no_ops(network: fx.GraphModule, node: fx.Node) -> None:
+    if layer_of(network, node, nn.Identity) or layer_of(network, node, nn.Dropout):
+        _bypass(network, node)
+
+
+def _fold_batch_norm(network: fx.GraphModule, node: fx.Node) -> None:
+    conv, user = layer_of(network, node, nn.Conv2d), sole_user(node)
+    if conv and user and (norm := layer_of(network, user, nn.BatchNorm2d)) and norm.track_running_stats:
+        _become(network, node, fuse_conv_bn_eval(conv, norm))
+        _bypass(network, user)
+
+
+def _pointwise(network: fx.GraphModule, node: fx.Node | None) -> nn.Conv2d | None:
+    conv = layer_of(network, node, nn.Conv2d)
+    plain = conv and (conv.kernel_size, conv.stride, conv.padding, conv.groups) == ((1, 1), (1, 1), (0, 0), 1)
+    return conv if plain else None
+
+
+def _average_after_mixing(network: fx.GraphModule, node: fx.Node) -> None:
+    """A 3×3 average and a 1×1 convolution commute, and there are far fewer channels to average afterwards."""
+    pool, user = layer_of(network, node, nn.AvgPool2d), sole_user(node)
+    if not (pool and user and (conv := _pointwise(network, user))):
+        return
+    if (pool.kernel_size, pool.stride, pool.padding, pool.count_include_pad) == (3, 1, 1, True):
+        channels = conv.out_channels
+        average = nn.Conv2d(channels, channels, 3, padding=1, groups=channels)
+        _become(network, node, _with(conv, conv.weight, None))
+        _become(network, user, _with(average, torch.full_like(average.weight, 1 / 9), conv.bias))
+
+
+def _merge_siblings(network: fx.GraphModule, node: fx.Node) -> None:
+    """1×1 convolutions of one input become one, so their gradients need no adding up."""
+    siblings = {user: conv for user in sorted(node.users) if (conv := _pointwise(network, user))}
+    if len(siblings) < 2:
+        return
+    convs = list(siblings.values())
+    biases = [conv.weight.new_zeros(conv.out_channels) if conv.bias is None else conv.bias for conv in convs]
+    with network.graph.inserting_before(next(iter(siblings))):
+        merged = network.graph.call_function(torch.conv2d, (node,))
+        parts = network.graph.call_function(torch.split, (merged, [conv.out_channels for conv in convs], 1))
+    _become(network, merged, _with(convs[0], torch.cat([conv.weight for conv in convs]), torch.cat(biases)))
+    for index, sibling in enumerate(siblings):
+        sibling.op, sibling.target, sibling.args = "call_function", operator.getitem, (parts, index)
+        if (user := sole_user(sibling)) and layer_of(network, user, nn.ReLU):
+            _become(network, user, nn.ReLU())  # Autograd forbids changing one part of a split in place.
+
+
+def _pool_first(network: fx.GraphModule, node: fx.Node) -> None:
+    """ReLU and max pooling commute, and a quarter of the values are left after pooling."""
+    user = sole_user(node)
+    if layer_of(network, node, nn.ReLU) and user and (pool := layer_of(network, user, nn.MaxPool2d)):
+        _become(network, node, deepcopy(pool))
+        _become(network, user, nn.ReLU())
+
+
+def _with(conv: nn.Conv2d, weight: Tensor, bias: Tensor | None) -> nn.Conv2d:
+    conv = deepcopy(conv)
+    conv.weight, conv.bias = nn.Parameter(weight), None if bias is None else nn.Parameter(bias)
+    conv.out_channels = len(weight)
+    return conv

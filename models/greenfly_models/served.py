@@ -1,0 +1,69 @@
+"""A model that is loaded, tuned and warm."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from greenfly.builtin import BUILTIN_MODELS
+from greenfly.descriptions import ModelDescription
+from greenfly.model_list import ModelEntry
+from greenfly_models import own
+from greenfly_models.checks import example_images
+from greenfly_models.fast.plan import Plan
+from greenfly_models.fast.tune import tune
+from greenfly_models.pretrained import builtin_weights, stock_model
+
+_MAX_BATCH = 256
+_CPU_CACHED_BYTES = 200 * 2**20  # Larger batches gain nothing once their activations have left the cache,
+_CPU_SHARING_BATCH = 4  # except that a few images share the cost of reading a large model's weights.
+_CPU_MOST_BYTES = 600 * 2**20
+_CUDA_MEMORY_SHARE = 0.15  # Two captured graphs and an interrupting job each need a batch's worth.
+_ATTACK_COPIES = 16  # How many tensors of the images' size an attack keeps.
+
+
+@dataclass
+class Served:
+    description: ModelDescription
+    model: nn.Module
+    device: torch.device
+    batch_size: int
+    bytes: int
+
+
+def download(name: str, entry: ModelEntry | None) -> None:
+    if entry:
+        own.download(entry)
+    else:
+        builtin_weights(name)
+
+
+def load(name: str, entry: ModelEntry | None, device: torch.device) -> Served:
+    """`entry` is None for a built-in model."""
+    stock, description = own.load_own(name, entry, device) if entry else (stock_model(name), BUILTIN_MODELS[name])
+    stock, example = stock.to(device), example_images(description.input, device)
+    batch_size = _batch_size(_bytes_per_image(stock, example), device)
+    weight_bytes = sum(tensor.nbytes for tensor in stock.state_dict().values())
+    model = tune(stock, example)
+    # A plan keeps the weights in several layouts.
+    return Served(description, model, device, batch_size, weight_bytes * (4 if isinstance(model, Plan) else 1))
+
+
+def _batch_size(bytes_per_image: int, device: torch.device) -> int:
+    if device.type == "cuda":
+        fitting = torch.cuda.mem_get_info(device)[0] * _CUDA_MEMORY_SHARE / bytes_per_image
+    else:
+        fitting = max(_CPU_CACHED_BYTES / bytes_per_image, min(_CPU_SHARING_BATCH, _CPU_MOST_BYTES / bytes_per_image))
+    return min(max(int(fitting), 1), _MAX_BATCH)
+
+
+def _bytes_per_image(model: nn.Module, example: torch.Tensor) -> int:
+    saved = {}
+
+    def note(tensor: torch.Tensor) -> None:
+        if tensor.requires_grad:
+            saved[tensor.data_ptr()] = tensor
+
+    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda _: example):
+        model(example.clone().requires_grad_())
+    return sum(tensor.nbytes for tensor in saved.values()) + _ATTACK_COPIES * example.nbytes

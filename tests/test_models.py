@@ -1,0 +1,107 @@
+import subprocess
+
+import numpy as np
+import pytest
+import timm
+import torch
+from torch import nn
+from torch.nn.functional import cosine_similarity
+
+from greenfly.builtin import BUILTIN_MODELS, FLOWER_CNN
+from greenfly.photos import open_photo
+from greenfly.pixels import encode_png, preprocess
+from greenfly_models import accelerate
+from greenfly_models.fast.plan import Plan
+from greenfly_models.fast.tune import tune
+from tests.support.photos import photo, tensor_of
+from tests.support.stack import GREENFLY
+
+
+def batch_for(name, count=3):
+    spec = BUILTIN_MODELS[name].input
+    return torch.cat(
+        [tensor_of(encode_png(preprocess(photo(each), spec))) for each in ("chelsea", "coffee", "rocket")[:count]]
+    )
+
+
+def logits_and_gradient(model, images):
+    images = images.clone().requires_grad_()
+    logits = model(images)
+    return logits.detach(), torch.autograd.grad((logits[:, 1] - logits[:, 0]).sum(), images)[0].flatten(1)
+
+
+def assert_alike(fast, stock, images):
+    (logits, gradient), (expected, expected_gradient) = (logits_and_gradient(model, images) for model in (fast, stock))
+    assert (logits - expected).abs().max() < 1e-4
+    assert cosine_similarity(gradient, expected_gradient).min() > 0.998
+    assert gradient.norm(dim=1).cpu() == pytest.approx(expected_gradient.norm(dim=1).cpu(), rel=0.02)
+
+
+@pytest.mark.parametrize("backward_dtype", [None, torch.float32], ids=["as chosen", "float32"])
+@pytest.mark.parametrize("name", ["inception_v3", "flower_cnn", "mnist_cnn"])
+def test_the_tuned_model_has_the_stock_logits_and_gradient(stock, name, backward_dtype):
+    images = batch_for(name, 2)
+    tuned = tune(stock(name), images[:1], backward_dtype)
+    assert isinstance(tuned, Plan) or not torch.backends.mkldnn.is_available()
+    assert_alike(tuned, stock(name), images)
+
+
+def test_inception_is_timms_port_of_torchvisions(stock):
+    images = batch_for("inception_v3", 1)
+    port = timm.create_model("inception_v3.tv_in1k", pretrained=True).eval()
+    assert torch.allclose(stock("inception_v3")(images), port(2 * images - 1), atol=1e-4)
+
+
+class Awkward(nn.Module):
+    """A residual added in place, odd strides, groups and dilation; optionally, things that a plan cannot follow."""
+
+    def __init__(self, ending):
+        super().__init__()
+        self.first, self.norm = nn.Conv2d(3, 8, 4, stride=3, padding=1), nn.BatchNorm2d(8)
+        self.second = nn.Conv2d(8, 8, (3, 1), padding=(2, 0), dilation=2, groups=2)
+        self.last, self.ending = nn.Linear(8 * 7 * 7, 4), ending
+
+    def forward(self, images):
+        features = self.norm(self.first(images)).relu()
+        residual = self.second(features)
+        residual += features
+        if self.ending == "branch" and residual.sum() > 1e9:
+            residual = -residual
+        return self.last(residual.view(residual.size(0), -1) if self.ending == "view" else residual.flatten(1))
+
+
+@pytest.mark.parametrize("ending", ["flatten", "view", "branch"])
+def test_any_model_can_be_accelerated(ending):
+    torch.manual_seed(0)
+    model, images = Awkward(ending), torch.rand(3, 3, 21, 21)
+    fast = accelerate(model, images)
+    assert model.training
+    assert_alike(
+        fast,
+        model.eval(),
+        images.contiguous(memory_format=torch.channels_last) if ending != "view" else images,
+    )
+    assert isinstance(fast, Plan) == (ending == "flatten")
+
+
+def test_export_writes_the_dense_state_dict_and_never_overwrites(stock, tmp_path):
+    command = [GREENFLY, "export", "flower_cnn", tmp_path / "flower_cnn.pth"]
+    subprocess.run(command, check=True)
+    dense = nn.ModuleDict({"features": nn.Sequential(), "classifier": nn.Sequential()})
+    for inputs, outputs in ((3, 64), (64, 128), (128, 256)):
+        dense.features.extend([nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)])
+    dense.classifier.extend([nn.Linear(65536, 512), nn.ReLU(), nn.Linear(512, 5)])
+    dense.load_state_dict(torch.load(tmp_path / "flower_cnn.pth"))
+    images = batch_for("flower_cnn")
+    assert torch.allclose(dense.classifier(dense.features(images).flatten(1)), stock("flower_cnn")(images), atol=1e-4)
+    assert "--overwrite" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+def test_flower_cnn_is_accurate(data, stock):
+    correct = []
+    for path in sorted(data.glob("flowers/test/*/*")):
+        with path.open("rb") as file:
+            image = tensor_of(encode_png(preprocess(open_photo(file), FLOWER_CNN.input)))
+        correct.append(int(stock("flower_cnn")(image).argmax()) == FLOWER_CNN.class_index(path.parent.name))
+    assert len(correct) == 362
+    assert np.mean(correct) >= 0.82
