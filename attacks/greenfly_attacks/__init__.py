@@ -1,0 +1,5 @@
+"""Attacks on any PyTorch classifier, which end on 8-bit images."""
+
+from greenfly_attacks.library import Examples, attack
+
+__all__ = ["Examples", "attack"]

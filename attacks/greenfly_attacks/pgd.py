@@ -1,0 +1,47 @@
+"""Projected gradient ascent on the cross-entropy.
+
+BIM: Kurakin, Goodfellow and Bengio, "Adversarial Examples in the Physical World".
+PGD: Madry et al., "Towards Deep Learning Models Resistant to Adversarial Attacks".
+"""
+
+import torch
+
+from greenfly.parameters import LEVELS, Bim, Pgd
+from greenfly_attacks.balls import ball_of
+from greenfly_attacks.best import Best
+from greenfly_attacks.problem import Problem, Search
+
+
+def pgd(problem: Problem, parameters: Bim | Pgd) -> Search:
+    ball, best = ball_of(problem, parameters), Best(problem)
+    restarts = parameters.restarts if isinstance(parameters, Pgd) else 1
+    step_size = LEVELS * (parameters.step_size or 0)
+
+    for restart in range(restarts):
+        active = problem.open & ~best.found
+        if restart and not active.any():
+            break
+        images = ball.random_point() if isinstance(parameters, Pgd) else problem.originals
+        strongest = Best(problem)
+        for step in range(parameters.steps):
+            if parameters.stop_early:  # Only an 8-bit image is a reason to stop.
+                attempt = images if images is problem.originals else ball.to_lattice(images)
+                now = problem.forward(attempt, active)
+                best.offer(attempt, -now.margin, now.fooled(), active)
+                active = active & ~best.found
+                if problem.all_done(active):
+                    return best.images
+            else:
+                now = problem.forward(images, active)
+                strongest.offer(images, -now.margin, now.fooled(), active)
+            gradient = now.gradient(problem.goal.cross_entropy_weights(now.logits), active)
+            images = ball.project(torch.add(images, ball.steepest(gradient), alpha=step_size))
+            yield restart * parameters.steps + step + 1, parameters.most_gradients
+
+        # The last step may have stepped back over the boundary; then the strongest earlier one is tried.
+        for ending, wanted in ((images, active), (strongest.images, strongest.found)):
+            if (pending := wanted & ~best.found).any():
+                attempt = ball.to_lattice(ending)
+                now = problem.forward(attempt, pending, differentiable=False)
+                best.offer(attempt, -now.margin, now.fooled(), pending)
+    return best.images
