@@ -1,0 +1,31 @@
+"""The parts that the API and the workers share, chosen by the settings."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from greenfly.jobs.signals import Signals
+from greenfly.settings import Settings
+from greenfly.store.base import Store
+from greenfly.store.files import FileStore
+from greenfly.store.sqlite import SqliteStore
+
+
+@dataclass(frozen=True)
+class Backend:
+    settings: Settings
+    store: Store
+    files: FileStore
+    signals: Signals
+
+    @classmethod
+    def open(cls, settings: Settings, local_signals: Signals | None = None) -> Self:
+        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        files = FileStore(settings.files_url or str(settings.data_dir / "files"))
+        if local_signals:
+            return cls(settings, SqliteStore(settings.data_dir / "jobs.sqlite"), files, local_signals)
+        # Imported here, as they add a quarter of a second to every start.
+        from greenfly.jobs.broker import BrokerSignals
+        from greenfly.store.redis import RedisStore
+
+        assert settings.redis_url
+        return cls(settings, RedisStore(settings.redis_url), files, BrokerSignals(settings.redis_url))

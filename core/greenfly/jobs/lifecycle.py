@@ -1,0 +1,144 @@
+"""Every change that a job can go through. Each is one atomic edit of its record."""
+
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from greenfly.errors import InvalidInput, StorageFull, TooManyJobs
+from greenfly.jobs.backend import Backend
+from greenfly.replies import Problem, Progress, Status
+from greenfly.store.record import Record, new_id
+
+MAX_CRASHES = 3
+ANONYMOUS = "anonymous"
+
+Changes = dict[str, Any]
+
+log = logging.getLogger(__name__)
+
+
+class _AlreadySubmitted(Exception):
+    def __init__(self, record: Record) -> None:
+        self.record = record
+
+
+class Lifecycle:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._store, self._settings = backend.store, backend.settings
+
+    def submit(self, record: Record) -> Record:
+        """Queues a job whose files are in place. Returns the earlier job instead if this is a retry of it."""
+        record.created_at = self._store.now()
+        retry_index, owner_index = f"retry:{record.retry_key}", f"active:{record.owner}"
+
+        def admit(existing: Record | None) -> Record:
+            if existing:
+                return existing
+            if record.retry_key and (earlier := self._store.scan(retry_index)):
+                raise _AlreadySubmitted(earlier[0])
+            if self._store.count("active") >= self._settings.max_queue_depth:
+                raise TooManyJobs(f"The queue is full, at {self._settings.max_queue_depth} jobs. Try again later.")
+            if record.owner != ANONYMOUS and self._store.count(owner_index) >= self._settings.max_jobs_per_key:
+                raise TooManyJobs(
+                    f"This key has {self._settings.max_jobs_per_key} unfinished jobs. Wait for one, or cancel one."
+                )
+            return record
+
+        try:
+            self._store.transact(record.id, admit, reading=["active", retry_index])
+        except _AlreadySubmitted as retry:
+            self.backend.files.remove(record.id)
+            if retry.record.fingerprint != record.fingerprint:
+                raise InvalidInput("This Idempotency-Key was used for a different request. Send a new key.") from None
+            return retry.record
+        except (TooManyJobs, StorageFull):
+            self.backend.files.remove(record.id)
+            raise
+        self.backend.signals.wake_worker()
+        log.info("job=%s queued kind=%s model=%s", record.id, record.kind, record.request["model"])
+        return record
+
+    def claim(self, job_id: str, worker: str, alone: bool) -> Record | None:
+        now = self._store.now()
+        lease = {"worker": worker, "lease": new_id(), "due_at": now + self._settings.lease_seconds}
+        running = {"status": "running", "started_at": now, "alone": alone} | lease
+        return self.change(job_id, lambda record: running if record.status == "queued" else None)
+
+    def renew(self, held: Record, **changes: Any) -> bool:
+        """False once the job is no longer this holder's: cancelled, deleted or given to another worker."""
+        changes["due_at"] = self._store.now() + self._settings.lease_seconds
+        return self._change_held(held, lambda _: changes) is not None
+
+    def finish(self, held: Record, result: dict[str, Any], request: dict[str, Any], progress: Progress) -> bool:
+        done = self.ending("done") | {"result": result, "request": request, "progress": progress}
+        return self._change_held(held, lambda _: done) is not None
+
+    def fail(self, held: Record, problem: Problem) -> None:
+        failed = self.ending("failed") | {"error": problem}
+        self._change_held(held, lambda _: failed)
+
+    def hand_back(self, held: Record) -> None:
+        self._change_held(held, _queued_again)
+        self.backend.signals.wake_worker()
+
+    def recover(self, held: Record, only_if_due_by: float | None = None) -> None:
+        """Takes a job from a worker that died. It runs alone from now on, and only a crash alone counts."""
+        detail = f"The worker died {MAX_CRASHES} times while running this job, perhaps for lack of memory."
+        failed = self.ending("failed") | {"error": Problem.of(500, detail)}
+
+        def after_crash(record: Record) -> Changes | None:
+            if only_if_due_by is not None and (record.due_at or 0) > only_if_due_by:
+                return None
+            crashes = record.crashes + record.alone
+            return (failed if crashes >= MAX_CRASHES else _queued_again(record)) | {
+                "crashes": crashes,
+                "batch_key": None,
+            }
+
+        if self._change_held(held, after_crash):
+            log.warning("job=%s lost its worker", held.id)
+            self.backend.signals.wake_worker()
+
+    def cancel(self, job_id: str) -> None:
+        cancelled = self.ending("cancelled")
+        self.change(job_id, lambda record: None if record.ended else cancelled)
+
+    def delete(self, job_id: str) -> None:
+        """Expires the job first, so that the sweep completes a deletion that is cut short."""
+        self.cancel(job_id)
+        self.change(job_id, lambda _: {"due_at": 0, "retry_key": None, "listed": False})
+        self.backend.files.remove(job_id)
+        self._store.transact(job_id, lambda _: None)
+
+    def ending(self, status: Status) -> Changes:
+        now = self._store.now()
+        return {"status": status, "ended_at": now, "due_at": now + self._settings.job_ttl_seconds}
+
+    def change(self, job_id: str, decide: Callable[[Record], Changes | None]) -> Record | None:
+        """The changed record, or None if there is none or `decide` declined."""
+        changes: Changes | None = None
+
+        def edit(record: Record | None) -> Record | None:
+            nonlocal changes
+            changes = decide(record) if record else None
+            return record.model_copy(update=changes) if record and changes else record
+
+        record = self._store.transact(job_id, edit)
+        if not changes:
+            return None
+        self.backend.signals.announce(job_id)
+        if "status" in changes:
+            log.info("job=%s %s", job_id, changes["status"])
+        return record
+
+    def _change_held(self, held: Record, decide: Callable[[Record], Changes | None]) -> Record | None:
+        return self.change(
+            held.id,
+            lambda record: decide(record) if (record.status, record.lease) == ("running", held.lease) else None,
+        )
+
+
+def _queued_again(record: Record) -> Changes:
+    progress = Progress(total=record.progress.total)
+    return {"status": "queued", "worker": None, "lease": None, "due_at": None, "progress": progress}

@@ -1,0 +1,88 @@
+"""Which workers are alive, and the models that they serve."""
+
+import socket
+from functools import lru_cache
+
+from pydantic import BaseModel, Field
+
+from greenfly.builtin import BUILTIN_MODELS
+from greenfly.descriptions import ModelDescription
+from greenfly.errors import InvalidInput, Unavailable
+from greenfly.jobs.backend import Backend
+
+LOADING, READY = "loading", "ready"
+
+
+class WorkerNote(BaseModel):
+    seen_at: float = 0
+    host: str = Field(default_factory=socket.gethostname)
+    device: str = ""
+    ready: bool = False
+    busy: bool = False
+    models: dict[str, str] = {}  # LOADING, READY, or why the model cannot be loaded.
+
+
+class ModelStillLoading(Unavailable):
+    pass
+
+
+class Roster:
+    def __init__(self, backend: Backend) -> None:
+        self._store, self._lease_seconds = backend.store, backend.settings.lease_seconds
+
+    def check_in(self, worker: str, note: WorkerNote) -> None:
+        self._store.put_note(
+            "workers", worker, note.model_copy(update={"seen_at": self._store.now()}).model_dump_json()
+        )
+
+    def check_out(self, worker: str) -> None:
+        self._store.put_note("workers", worker, None)
+
+    def publish(self, model: ModelDescription) -> None:
+        self._store.put_note("models", model.name, model.model_dump_json())
+
+    def workers(self) -> list[WorkerNote]:
+        return list(self._split()[0].values())
+
+    def forget_dead(self) -> None:
+        for worker in self._split()[1]:
+            self.check_out(worker)
+
+    def model_states(self) -> dict[str, str]:
+        """The best state that any worker has each model in. With no worker, jobs may still be queued."""
+        workers = self.workers()
+        states = dict.fromkeys([*BUILTIN_MODELS, *([] if workers else self._store.notes("models"))], LOADING)
+        reports = [report for worker in workers for report in worker.models.items()]
+        return states | dict(sorted(reports, key=lambda report: (report[1] == READY, report[1] == LOADING)))
+
+    def describe(self, name: str) -> ModelDescription:
+        """Raises unless jobs can be queued for the model."""
+        states = self.model_states()
+        if name not in states:
+            raise InvalidInput(f"There is no model {name[:80]!r}. Choose from {', '.join(states)}.", "model")
+        if states[name] not in (READY, LOADING):
+            raise Unavailable(states[name], "model")
+        if name in BUILTIN_MODELS:
+            return BUILTIN_MODELS[name]
+        # While a worker loads a model, the stored description may be of an earlier version.
+        description = None if states[name] == LOADING and self.workers() else self.last_description(name)
+        if description is None:
+            raise ModelStillLoading(f"{name} is still loading. Try again shortly.", "model")
+        return description
+
+    def last_description(self, name: str) -> ModelDescription | None:
+        if name in BUILTIN_MODELS:
+            return BUILTIN_MODELS[name]
+        published = self._store.notes("models").get(name)
+        return _parse_description(published) if published else None
+
+    def _split(self) -> tuple[dict[str, WorkerNote], list[str]]:
+        notes = {name: WorkerNote.model_validate_json(text) for name, text in self._store.notes("workers").items()}
+        oldest = self._store.now() - self._lease_seconds
+        alive = {name: note for name, note in notes.items() if note.seen_at >= oldest}
+        return alive, [name for name in notes if name not in alive]
+
+
+@lru_cache(maxsize=64)
+def _parse_description(text: str) -> ModelDescription:
+    return ModelDescription.model_validate_json(text)

@@ -1,0 +1,57 @@
+"""Mends what crashes leave behind, and removes what has expired. Every API process runs it."""
+
+import logging
+import re
+import threading
+import time
+
+from greenfly.errors import GreenflyError
+from greenfly.jobs.lifecycle import Lifecycle
+from greenfly.jobs.roster import Roster
+
+_STRAY_CHECK_SECONDS = 3600
+
+log = logging.getLogger(__name__)
+
+
+def sweep_until(stop: threading.Event, jobs: Lifecycle) -> None:
+    lease_seconds = jobs.backend.settings.lease_seconds
+    reachable_since, strays_checked = time.monotonic(), float("-inf")
+    while not stop.wait(lease_seconds / 10):
+        try:
+            # After an outage, living workers get the chance to renew before their leases are judged.
+            sweep(jobs, judge_leases=time.monotonic() - reachable_since > lease_seconds / 2)
+            if time.monotonic() - strays_checked > _STRAY_CHECK_SECONDS:
+                strays_checked = time.monotonic()
+                remove_stray_files(jobs)
+        except GreenflyError as error:
+            reachable_since = time.monotonic()
+            log.warning("The sweep has to wait: %s", error.detail)
+        except Exception:
+            log.exception("The sweep failed")
+
+
+def sweep(jobs: Lifecycle, judge_leases: bool = True) -> None:
+    store, roster = jobs.backend.store, Roster(jobs.backend)
+    now = store.now()
+    due = store.scan("due", below=now)
+    if judge_leases:
+        roster.forget_dead()
+        for record in due:
+            if not record.ended:
+                jobs.recover(record, only_if_due_by=now)
+    # The broker can lose a message. Busy workers look at the queue by themselves.
+    if store.count("queued") and any(not worker.busy for worker in roster.workers()):
+        jobs.backend.signals.wake_worker()
+    for record in due:
+        if record.ended:
+            jobs.delete(record.id)
+
+
+def remove_stray_files(jobs: Lifecycle) -> None:
+    """A crash between writing a job's files and its record leaves files that belong to no job."""
+    store, files, settings = jobs.backend.store, jobs.backend.files, jobs.backend.settings
+    oldest = store.now() - settings.job_ttl_seconds - settings.max_job_seconds
+    for folder in files.folders():
+        if re.fullmatch("[0-9a-f]{32}", folder) and not store.get(folder) and 0 < files.last_written(folder) < oldest:
+            files.remove(folder)

@@ -1,0 +1,1 @@
+"""Where job records live: SQLite on one machine, Redis on several."""

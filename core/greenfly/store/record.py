@@ -1,0 +1,87 @@
+"""A job as it is stored. The record is the truth; messages only say that it is worth a look."""
+
+import secrets
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from greenfly.replies import ENDED, Problem, Progress, Status
+
+FORMAT_VERSION = 1
+
+# A job of a lower tier interrupts one of a higher tier between two steps.
+PREDICTION, SHORT, MEDIUM, LONG = range(4)
+TIER_SPAN = 1e10
+# A free worker takes the job whose patience ran out first, so long jobs are delayed but never starved.
+PATIENCE_SECONDS = (0, 1, 10, 60)
+WAIT_AND_RUN_BUCKETS = (0.01, 0.05, 0.25, 1, 5, 30, 120, 900, 3600, float("inf"))
+
+Kind = Literal["predict", "attack"]
+
+
+def new_id() -> str:
+    return secrets.token_hex(16)
+
+
+class Record(BaseModel):
+    version: int = FORMAT_VERSION
+    id: str = Field(default_factory=new_id)
+    kind: Kind
+    owner: str
+    request: dict[str, Any]
+    tier: int
+    batch_key: str | None = None  # Jobs with the same key can run as one batch.
+    retry_key: str | None = None
+    fingerprint: str | None = None  # Of the request, to catch a retry key used for another.
+
+    status: Status = "queued"
+    progress: Progress = Progress()
+    created_at: float = 0
+    started_at: float | None = None
+    ended_at: float | None = None
+    due_at: float | None = None  # When the lease runs out or, once ended, the job expires.
+    listed: bool = True
+
+    worker: str | None = None
+    lease: str | None = None  # New for each try; it also names the folder of that try's files.
+    alone: bool = False  # Whether a crash now could be no other job's doing.
+    crashes: int = 0
+
+    result: dict[str, Any] | None = None
+    error: Problem | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.status in ENDED
+
+    def indexes(self) -> dict[str, float]:
+        """The sorted indexes that list this record, with its score in each."""
+        created = self.created_at
+        scores = {
+            "due": self.due_at,
+            f"owner:{self.owner}": created if self.listed else None,
+            f"retry:{self.retry_key}": created if self.retry_key else None,
+        }
+        if not self.ended:
+            scores |= {"active": created, f"active:{self.owner}": created}
+        if self.status == "queued":
+            scores |= {
+                "queued": created + PATIENCE_SECONDS[self.tier],
+                "queued-by-tier": created + TIER_SPAN * self.tier,
+                f"batch:{self.batch_key}": created if self.batch_key else None,
+            }
+        if self.status == "running" and self.worker:
+            scores |= {"running": created, f"held:{self.worker}": created}
+        return {index: score for index, score in scores.items() if score is not None}
+
+    def tallies_since(self, earlier: "Record | None") -> dict[str, float]:
+        """What to add to the service's counters when this record replaces `earlier`."""
+        if earlier is None or earlier.ended or self.ended_at is None:
+            return {}
+        tallies = {f"ended:{self.kind}:{self.status}": 1.0}
+        if self.started_at is not None:
+            spans = {"wait": self.started_at - self.created_at, "run": self.ended_at - self.started_at}
+            for name, seconds in spans.items():
+                bucket = next(bound for bound in WAIT_AND_RUN_BUCKETS if seconds <= bound)
+                tallies |= {f"{name}:{bucket}": 1, f"{name}:sum": seconds}
+        return tallies

@@ -1,0 +1,1 @@
+"""Claims jobs, batches them and runs them."""

@@ -1,0 +1,41 @@
+"""Chooses what a worker runs next."""
+
+from collections.abc import Iterator
+
+from greenfly.jobs.lifecycle import Lifecycle
+from greenfly.jobs.roster import LOADING, READY, Roster
+from greenfly.store.record import TIER_SPAN, Record
+from greenfly_worker.shelf import Shelf
+
+
+def claim_batch(worker: str, jobs: Lifecycle, shelf: Shelf, below_tier: int | None = None) -> list[Record]:
+    """The next job, with those already waiting that can share its batch. It never waits for more."""
+    store = jobs.backend.store
+    for first in _waiting(jobs, below_tier):
+        model = first.request["model"]
+        if not _can_answer(jobs, shelf, model):
+            continue
+        mates = []
+        if first.batch_key:
+            waiting = store.scan_ids(f"batch:{first.batch_key}", float("inf"), 0, shelf.batch_size(model), False)
+            mates = [job_id for job_id in waiting if job_id != first.id][: shelf.batch_size(model) - 1]
+        claimed = [jobs.claim(job_id, worker, alone=not mates) for job_id in (first.id, *mates)]
+        if batch := [record for record in claimed if record]:
+            return batch
+    return []
+
+
+def _waiting(jobs: Lifecycle, below_tier: int | None) -> Iterator[Record]:
+    index, below = ("queued", float("inf")) if below_tier is None else ("queued-by-tier", TIER_SPAN * below_tier)
+    offset, limit = 0, 4
+    while page := jobs.backend.store.scan(index, below, offset, limit):
+        yield from page
+        offset, limit = offset + limit, 4 * limit
+
+
+def _can_answer(jobs: Lifecycle, shelf: Shelf, model: str) -> bool:
+    """A worker that could not load a model fails its jobs only if no other worker has it either."""
+    state = shelf.states.get(model, LOADING)
+    if state in (READY, LOADING):
+        return state == READY
+    return Roster(jobs.backend).model_states().get(model) not in (READY, LOADING)

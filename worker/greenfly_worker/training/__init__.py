@@ -1,0 +1,1 @@
+"""Trains the small built-in architectures, plainly or on adversarial examples."""
