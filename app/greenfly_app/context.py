@@ -1,0 +1,57 @@
+"""What routes depend on."""
+
+import os
+from typing import Annotated
+
+from anyio import CapacityLimiter
+from fastapi import Depends, Header, Query, Request
+
+from greenfly.errors import InvalidInput, NotFound
+from greenfly.jobs.backend import Backend
+from greenfly.jobs.lifecycle import Lifecycle
+from greenfly.jobs.roster import Roster
+from greenfly.store.record import Record
+from greenfly_app.waiting import Waiters
+
+
+class Service:
+    def __init__(self, backend: Backend) -> None:
+        self.settings, self.store, self.files = backend.settings, backend.store, backend.files
+        self.jobs, self.roster, self.waiters = Lifecycle(backend), Roster(backend), Waiters(backend.store)
+        # A photo at the size limit takes a gigabyte to decode, so only a few are decoded at once.
+        self.decoders = CapacityLimiter(min((os.cpu_count() or 1) + 1, 8))
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+async def _owner(request: Request) -> str:
+    return str(request.scope["owner"])
+
+
+TheService = Annotated[Service, Depends(_service)]
+Owner = Annotated[str, Depends(_owner)]
+Inline = Annotated[bool, Query(description="False leaves the images out of the reply.")]
+Prefer = Annotated[str | None, Header(description="`wait=N` in seconds, or `respond-async` (RFC 7240).")]
+RetryKey = Annotated[
+    str | None,
+    Header(alias="Idempotency-Key", max_length=255, description="A retry with the same key gets the same job."),
+]
+
+
+def _own_job(job_id: str, service: TheService, owner: Owner) -> Record:
+    record = service.store.get(job_id)
+    expired = record and record.ended and (record.due_at or 0) < service.store.now()
+    if record is None or expired or record.owner != owner or not record.listed:
+        raise NotFound("There is no such job. It may have expired or been deleted; GET /jobs lists yours.")
+    return record
+
+
+OwnJob = Annotated[Record, Depends(_own_job)]
+
+
+async def refuse_fields_in_query(request: Request) -> None:
+    if stray := next((name for name in request.query_params if name != "inline"), None):
+        raise InvalidInput(f"{stray[:80]!r} was sent in the address. Send it as a form field (curl -F).", stray[:80])

@@ -1,0 +1,78 @@
+"""POST /attack and POST /predict."""
+
+from contextlib import suppress
+
+from fastapi import APIRouter, Depends, Request, Response
+from starlette.background import BackgroundTask
+from starlette.concurrency import run_in_threadpool
+
+from greenfly.descriptions import Preprocessing
+from greenfly.errors import Unavailable
+from greenfly.fields import attack_form_fields, fields_of
+from greenfly.jobs.submissions import submit_attack, submit_prediction
+from greenfly.replies import Job, Predictions, Problem
+from greenfly.requests import AttackRequest, PredictFields, resolve_attack, validate
+from greenfly_app.context import Inline, Owner, Prefer, RetryKey, Service, TheService, refuse_fields_in_query
+from greenfly_app.openapi import form_body
+from greenfly_app.presentation import job_response
+from greenfly_app.problems import problem_response
+from greenfly_app.uploads import model_input_png, once_loaded, read_form
+from greenfly_app.waiting import preferred_wait
+
+WAIT_SECONDS = 60
+_PHOTO = "The photo: JPEG, PNG, WebP, AVIF, BMP, TIFF or GIF."
+
+router = APIRouter(tags=["attack"], dependencies=[Depends(refuse_fields_in_query)])
+
+
+@router.post(
+    "/attack",
+    response_model=Job,
+    responses={202: {"model": Job, "description": "Not ended yet; follow Location."}},
+    openapi_extra=form_body("image", _PHOTO, attack_form_fields()),
+)
+async def attack(
+    request: Request,
+    service: TheService,
+    owner: Owner,
+    inline: Inline = True,
+    prefer: Prefer = None,
+    key: RetryKey = None,
+) -> Response:
+    """Makes an adversarial PNG from a photo. Only `image` is needed; GET /attacks has the defaults and ranges."""
+    async with read_form(request, "image") as (file, fields):
+
+        def resolve() -> tuple[AttackRequest, Preprocessing]:
+            resolved = resolve_attack(fields, service.roster.describe, service.settings.max_gradients)
+            return resolved, service.roster.describe(resolved.model).input
+
+        resolved, spec = await once_loaded(resolve)
+        png = await model_input_png(service, file, spec)
+    record = await run_in_threadpool(submit_attack, service.jobs, owner, resolved, png, key)
+    record = await service.waiters.until_ended(record, preferred_wait(prefer, WAIT_SECONDS))
+    return await run_in_threadpool(job_response, record, service.files if inline else None, submitted=True)
+
+
+@router.post("/predict", response_model=Predictions, openapi_extra=form_body("image", _PHOTO, fields_of(PredictFields)))
+async def predict(request: Request, service: TheService, owner: Owner) -> Response:
+    """The model's top five classes, after the same preprocessing as an attack."""
+    async with read_form(request, "image") as (file, fields):
+        resolved = validate(PredictFields, fields, "/predict")
+        model = await once_loaded(lambda: service.roster.describe(resolved.model))
+        if not await run_in_threadpool(service.roster.workers):
+            raise Unavailable("No worker is running. Start one with `greenfly worker`.")
+        png = await model_input_png(service, file, model.input)
+    record = await run_in_threadpool(submit_prediction, service.jobs, owner, resolved, png)
+    record = await service.waiters.until_ended(record, WAIT_SECONDS)
+    if record.result:
+        response = Response(Predictions.model_validate(record.result).model_dump_json(), media_type="application/json")
+    else:
+        late = Problem.of(503, f"No worker answered within {WAIT_SECONDS} s; GET /readyz says why. Try again.")
+        response = problem_response(record.error or late)
+    response.background = BackgroundTask(_forget, service, record.id)
+    return response
+
+
+def _forget(service: Service, job_id: str) -> None:
+    with suppress(Unavailable):  # Then it expires like any other job.
+        service.jobs.delete(job_id)

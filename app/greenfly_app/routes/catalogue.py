@@ -1,0 +1,59 @@
+"""What is served."""
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from greenfly.descriptions import ModelDescription
+from greenfly.errors import NotFound
+from greenfly.fields import AttackDescription, describe_attacks
+from greenfly.jobs.roster import LOADING, READY
+from greenfly_app.context import Service, TheService
+
+router = APIRouter(tags=["catalogue"])
+
+
+class ServedModel(ModelDescription):
+    status: str = Field(description="`ready`, `loading` or `failed`.")
+    error: str | None = None
+
+
+class UndescribedModel(BaseModel):
+    """One of the operator's own that no worker has loaded."""
+
+    name: str
+    status: str
+    error: str | None = None
+
+
+class Models(BaseModel):
+    models: list[ServedModel | UndescribedModel]
+
+
+class Attacks(BaseModel):
+    attacks: list[AttackDescription]
+
+
+@router.get("/models", response_model_exclude={"models": {"__all__": {"aliases"}}})
+def list_models(service: TheService) -> Models:
+    return Models(models=[_served(service, name, state) for name, state in service.roster.model_states().items()])
+
+
+@router.get("/models/{name}")
+def get_model(name: str, service: TheService) -> ServedModel | UndescribedModel:
+    name, states = name.strip().lower(), service.roster.model_states()
+    if name not in states:
+        raise NotFound(f"There is no model {name[:80]!r}. Choose from {', '.join(states)}.")
+    return _served(service, name, states[name])
+
+
+@router.get("/attacks")
+def list_attacks() -> Attacks:
+    """A model's own `defaults` replace these."""
+    return Attacks(attacks=describe_attacks())
+
+
+def _served(service: Service, name: str, state: str) -> ServedModel | UndescribedModel:
+    status, error = (state, None) if state in (READY, LOADING) else ("failed", state)
+    if description := service.roster.last_description(name):
+        return ServedModel(**description.model_dump(), status=status, error=error)
+    return UndescribedModel(name=name, status=status, error=error)

@@ -1,0 +1,66 @@
+"""Reads a multipart form, and the photo in it."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import IO, Any, TypeVar
+
+from anyio import to_thread
+from fastapi import Request
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import UploadFile
+
+from greenfly.descriptions import Preprocessing
+from greenfly.errors import InvalidInput
+from greenfly.jobs.roster import ModelStillLoading
+from greenfly.photos import open_photo
+from greenfly.pixels import encode_png, preprocess
+from greenfly.requests import tidy_fields
+from greenfly.store.files import explain_disk_errors
+from greenfly_app.context import Service
+
+_MODEL_LOADING_SECONDS = 60
+
+Resolved = TypeVar("Resolved")
+
+
+@asynccontextmanager
+async def read_form(request: Request, file_field: str) -> AsyncIterator[tuple[IO[bytes], dict[str, Any]]]:
+    with explain_disk_errors():
+        form = await request.form(max_files=8, max_fields=100)
+    try:
+        # A browser sends a nameless, empty file for a file input that was left alone.
+        pairs = [(k, v) for k, v in form.multi_items() if not isinstance(v, UploadFile) or v.filename or v.size]
+        fields = tidy_fields(pairs)
+        upload = fields.pop(file_field, None)
+        if not isinstance(upload, UploadFile):
+            problem = "is missing" if upload is None else "came as text"
+            raise InvalidInput(
+                f"{file_field} {problem}. Send it as a file in a multipart form: curl -F {file_field}=@FILE.",
+                file_field,
+            )
+        if name := next((name for name, value in fields.items() if isinstance(value, UploadFile)), None):
+            raise InvalidInput(f"{name[:80]} came as a file, but only {file_field} can be one.", name[:80])
+        yield upload.file, fields
+    finally:
+        await form.close()
+
+
+async def once_loaded(resolve: Callable[[], Resolved]) -> Resolved:
+    """An operator's own model has no description until a worker has loaded it."""
+    deadline = time.monotonic() + _MODEL_LOADING_SECONDS
+    while True:
+        try:
+            return await run_in_threadpool(resolve)
+        except ModelStillLoading:
+            if time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(0.2)
+
+
+async def model_input_png(service: Service, file: IO[bytes], spec: Preprocessing) -> bytes:
+    def decode() -> bytes:
+        return encode_png(preprocess(open_photo(file, service.settings.max_megapixels), spec))
+
+    return await to_thread.run_sync(decode, limiter=service.decoders)

@@ -1,0 +1,28 @@
+"""The commands, and the one place where errors become messages and exit statuses."""
+
+import sys
+
+import typer
+
+from greenfly.errors import GreenflyError
+from greenfly_cli import serving, training
+
+app = typer.Typer(
+    help="Adversarial examples for image classifiers, true of the file returned.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (serving.serve, serving.worker, training.train, training.export):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except GreenflyError as error:
+        sys.exit(f"Error: {error.detail}")
+    except OSError as error:
+        sys.exit(f"Error: {error}")
