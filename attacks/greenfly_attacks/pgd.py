@@ -11,6 +11,8 @@ from greenfly_attacks.balls import ball_of
 from greenfly_attacks.best import Best
 from greenfly_attacks.problem import Problem, Search
 
+_SAFE_MARGIN = 5
+
 
 def pgd(problem: Problem, parameters: Bim | Pgd) -> Search:
     ball, best = ball_of(problem, parameters), Best(problem)
@@ -38,10 +40,16 @@ def pgd(problem: Problem, parameters: Bim | Pgd) -> Search:
             images = ball.project(torch.add(images, ball.steepest(gradient), alpha=step_size))
             yield restart * parameters.steps + step + 1, parameters.most_gradients
 
-        # The last step may have stepped back over the boundary; then the strongest earlier one is tried.
-        for ending, wanted in ((images, active), (strongest.images, strongest.found)):
-            if (pending := wanted & ~best.found).any():
-                attempt = ball.to_lattice(ending)
-                now = problem.forward(attempt, pending, differentiable=False)
-                best.offer(attempt, -now.margin, now.fooled(), pending)
+        # The last step may have crossed back over the boundary; then the strongest earlier one is tried. With
+        # no restart left, and nothing to fall back on or little to fear, the caller's verification is check enough.
+        in_doubt = active if restart < restarts - 1 else strongest.found & (now.margin < _SAFE_MARGIN)
+        for ending, offered, checked in (
+            (images, active, in_doubt),
+            (strongest.images, in_doubt & strongest.found, in_doubt),
+        ):
+            if (pending := offered & ~best.found).any():
+                attempt, fooled = ball.to_lattice(ending), torch.zeros_like(pending)
+                if (pending & checked).any():
+                    fooled = problem.forward(attempt, pending & checked, differentiable=False).fooled()
+                best.offer(attempt, torch.zeros_like(best.cost), fooled, pending)
     return best.images

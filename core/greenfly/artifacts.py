@@ -27,7 +27,7 @@ class Artifacts:
     def file(self, name: str) -> bytes:
         match name:
             case "perturbation.png":
-                return encode_png(self._amplified())
+                return encode_png(self._amplified(), compress=True)
             case "perturbation.npy":
                 file = io.BytesIO()
                 np.save(file, self._perturbation)

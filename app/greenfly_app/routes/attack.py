@@ -1,6 +1,7 @@
 """POST /attack and POST /predict."""
 
 from contextlib import suppress
+from functools import cache
 
 from fastapi import APIRouter, Depends, Request, Response
 from starlette.background import BackgroundTask
@@ -43,8 +44,9 @@ async def attack(
     async with read_form(request, "image") as (file, fields):
 
         def resolve() -> tuple[AttackRequest, Preprocessing]:
-            resolved = resolve_attack(fields, service.roster.describe, service.settings.max_gradients)
-            return resolved, service.roster.describe(resolved.model).input
+            describe = cache(service.roster.describe)
+            resolved = resolve_attack(fields, describe, service.settings.max_gradients)
+            return resolved, describe(resolved.model).input
 
         resolved, spec = await once_loaded(resolve)
         png = await model_input_png(service, file, spec)

@@ -1,0 +1,122 @@
+"""Times Greenfly and the peers on the same photos, and writes the tables."""
+
+import base64
+import math
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+
+import torch
+
+from benchmarks.photos import DEVICE, as_batch, as_pngs, load_photos
+from greenfly.builtin import BUILTIN_MODELS
+from greenfly.model_list import read_model_list
+from greenfly_models.own import load_own
+from greenfly_models.pretrained import exported_state, stock_model
+from tests.support.stack import Stack
+
+_OWN_MODELS = """
+[models.resnet18]
+timm = "resnet18.a1_in1k"
+
+[models.flower_dense]
+architecture = "flower_cnn"
+weights = "flower_cnn.pth"
+"""
+
+
+def cell(value):
+    if isinstance(value, float):
+        return f"{value:,.0f}" if value >= 1000 else f"{value:#.3g}".rstrip(".")
+    return "–" if value is None else str(value)
+
+
+def clock():
+    if DEVICE.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+class Bench:
+    def __init__(self, data, folder, output, scale):
+        self.data, self.folder, self.output, self.scale = data, folder, output, scale
+        self.model_list = folder / "models.toml"
+        self.model_list.write_text(_OWN_MODELS)
+        torch.save(exported_state("flower_cnn", {}), folder / "flower_cnn.pth")
+        self._batch_sizes = {}
+
+    @cached_property
+    def stack(self):
+        return Stack(self.folder, models=self.model_list).ready()
+
+    def stock(self, name):
+        return stock_model(name).to(DEVICE)
+
+    def count(self, usual):
+        return math.ceil(usual * self.scale)
+
+    def photos(self, name, usual_count):
+        own = read_model_list(self.model_list)
+        model, description = (
+            load_own(name, own[name], DEVICE) if name in own else (stock_model(name), BUILTIN_MODELS[name])
+        )
+        if name == "flower_cnn":  # Peers get the architecture as it is defined, which is what `greenfly export` writes.
+            model = load_own("flower_dense", own["flower_dense"], DEVICE)[0]
+        return load_photos(self.data, description, model, self.count(usual_count))
+
+    def greenfly(self, photos, clients=1, **fields):
+        """Through HTTP, from the upload to the last byte of the reply with its three inline images."""
+
+        def send(row):
+            goal = {"label": photos.labels[row], "target": photos.targets[row] if photos.targets else ""}
+            fields_of_row = fields | goal | {"model": photos.description.name}
+            return stack.attack(photos.pngs[row], {"Prefer": "wait=3600"}, inline=True, **fields_of_row)
+
+        stack = self.stack
+        stack.http.timeout = 3600
+        with ThreadPoolExecutor(clients) as threads:
+            started = clock()
+            replies = list(threads.map(send, range(len(photos))))
+            seconds = clock() - started
+        results = [reply.raise_for_status().json()["result"] for reply in replies]
+        pngs = [base64.b64decode(result["images"]["adversarial"].partition(",")[2]) for result in results]
+        judged = photos.judge(pngs, seconds, sum(result["gradients"] for result in results) / len(results))
+        assert all(fooled for fooled, result in zip(judged.fooled, results, strict=True) if result["success"])
+        return judged
+
+    def peer(self, photos, attack, batch_size=None, model=None):
+        """`attack` takes a model, images, classes and whether they are targets. Saving and judging are not timed."""
+        images, classes = as_batch(photos.pngs), torch.tensor(photos.targets or photos.labels, device=DEVICE)
+        size = batch_size or self.best_batch_size(photos)
+        torch.manual_seed(0)
+        started = clock()
+        found = [
+            attack(model or photos.model, *batch, bool(photos.targets)).detach()
+            for batch in zip(images.split(size), classes.split(size), strict=True)
+        ]
+        seconds = clock() - started
+        return photos.judge(as_pngs(torch.cat(found)), seconds)
+
+    def best_batch_size(self, photos):
+        """The one with the quickest gradient for each image, on the stock model."""
+
+        def seconds_each(size):
+            images = as_batch(photos.pngs[:1]).repeat(size, 1, 1, 1).requires_grad_()
+            started = clock()
+            torch.autograd.grad(photos.model(images).sum(), images)
+            return (clock() - started) / size
+
+        key = (photos.description.name, len(photos))
+        if key not in self._batch_sizes:
+            sizes = [size for size in (1, 2, 4, 8, 16, 32, 64, 128) if size <= len(photos)]
+            self._batch_sizes[key] = min(sizes, key=lambda size: min(seconds_each(size) for _ in range(3)))
+        return self._batch_sizes[key]
+
+    def table(self, name, header, rows):
+        """Prints each row as it is measured."""
+        with (self.output / f"{name}.md").open("w") as file:
+            print(f"\n## {name}\n")
+            for part in ([header, ["---"] * len(header)], rows):
+                for row in part:
+                    for stream in (file, None):
+                        print("|", " | ".join(map(cell, row)), "|", file=stream, flush=True)

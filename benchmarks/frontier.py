@@ -1,0 +1,103 @@
+"""L2 against gradients and seconds: `lattice`, DDN as it comes, and the peers as a careful user would tune them."""
+
+from matplotlib.figure import Figure
+
+from benchmarks.peers import adversarial_library, behind_rounding
+from benchmarks.photos import as_batch
+from greenfly_models import accelerate
+
+DDN = adversarial_library("ddn", steps=100)
+# Chosen on the ImageNet photos that are not reported on.
+TUNED = {
+    "DDN, tuned": {
+        15: adversarial_library("ddn", steps=15, init_norm=0.4, γ=0.1),
+        30: adversarial_library("ddn", steps=30, init_norm=0.4, γ=0.07),
+    },
+    "FMN, tuned, behind a rounding layer": {
+        steps: behind_rounding(adversarial_library("fmn", norm=2, steps=steps, γ_init=0.3)) for steps in (10, 30)
+    },
+    "ALMA, tuned": {
+        50: adversarial_library("alma", num_steps=50, init_lr_distance=0.07, α=0.5, check_steps=3, levels=256)
+    },
+}
+HEADER = ["attack", "gradients", "fooled", "L2 ÷ DDN-100's", "seconds a photo", "sooner than DDN-100"]
+
+
+def run(bench):
+    photos, curves = bench.photos("inception_v3", 12), {}
+    bench.table("frontier", HEADER, _untargeted(bench, photos, curves))
+    _draw(curves, bench.output / "frontier.png")
+    bench.table("frontier-targeted", HEADER, _against_ddn(bench, photos.first(bench.count(6)).targeted()))
+    for model, count in (("resnet18", 12), ("flower_cnn", 24)):
+        bench.table(f"frontier-{model}", HEADER, _against_ddn(bench, bench.photos(model, count)))
+
+
+def _row(name, gradients, judged, reference, timed=True):
+    times = (judged.seconds, f"{reference.seconds / judged.seconds:.1f}×") if timed else (None, None)
+    return (
+        name,
+        round(gradients, 1) if gradients % 1 else int(gradients),
+        judged.success,
+        judged.over(reference),
+        *times,
+    )
+
+
+def _against_ddn(bench, photos):
+    """Greenfly runs before and after the peer and its two times are averaged, as a machine's speed drifts."""
+    ours, reference = bench.greenfly(photos), bench.peer(photos, DDN)
+    ours.seconds = (ours.seconds + bench.greenfly(photos).seconds) / 2
+    yield _row(f"adversarial-library's DDN, batches of {bench.best_batch_size(photos)}", 100, reference, reference)
+    yield _row("`lattice`, default, one photo at a time", ours.gradients, ours, reference)
+    return ours, reference
+
+
+def _untargeted(bench, photos, curves):
+    default, reference = yield from _against_ddn(bench, photos)
+    yield _row(
+        "adversarial-library's DDN, one photo at a time",
+        100,
+        bench.peer(photos.first(bench.count(1)), DDN, 1),
+        reference,
+    )
+    yield _row("our `ddn`", 100, bench.greenfly(photos, len(photos), attack="ddn"), reference)
+
+    def point(name, gradients, judged):
+        if judged.fooled.all():
+            curves.setdefault(name, []).append((gradients, judged.seconds, judged.over(reference)))
+        return _row(name, gradients, judged, reference)
+
+    point("DDN, default", 100, reference)
+    point("lattice", default.gradients, default)
+    for steps in (6, 25, 100):
+        judged = longest = bench.greenfly(photos, steps=steps)
+        yield point("lattice", judged.gradients, judged)
+    for name, budgets in TUNED.items():
+        for gradients, attack in budgets.items():
+            yield point(
+                name,
+                gradients,
+                bench.peer(photos.first(bench.count(6)), attack, bench.best_batch_size(photos)),
+            )
+
+    # Only its L2 is wanted, so it gets the fast form of the same model: the stock one would take three times as long.
+    few = photos.first(bench.count(4))
+    thousand = bench.peer(few, adversarial_library("ddn", steps=1000), 4, accelerate(few.model, as_batch(few.pngs[:1])))
+    yield _row("adversarial-library's DDN", 1000, thousand, reference, timed=False)
+    yield "`lattice` at 100 gradients, ÷ DDN-1000's", 100, None, longest.over(thousand), None, None
+
+
+def _draw(curves, path):
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    for column, (axes, label) in enumerate(
+        zip(figure.subplots(1, 2, sharey=True), ("gradients", "seconds a photo"), strict=True)
+    ):
+        for name, points in curves.items():
+            axes.plot(*zip(*sorted((point[column], point[2]) for point in points), strict=True), "o-", label=name)
+        axes.axhline(1, color="grey", linewidth=0.6)
+        axes.set(xscale="log", xlabel=label)
+        axes.xaxis.set_major_formatter("{x:g}")
+    figure.axes[0].set(ylabel="L2 ÷ DDN-100's, geometric mean")
+    figure.axes[1].legend()
+    figure.suptitle("Inception v3, untargeted: runs whose every PNG fooled the model")
+    figure.savefig(path, dpi=90)

@@ -1,0 +1,72 @@
+"""The peers' attacks, each as a function of (model, images, classes, targeted)."""
+
+import sys
+from unittest.mock import MagicMock
+
+sys.modules["visdom"] = MagicMock()  # adversarial-library imports it only to plot.
+
+import foolbox  # noqa: E402
+import numpy as np  # noqa: E402
+import torch  # noqa: E402
+import torchattacks  # noqa: E402
+from adv_lib import attacks as adv_lib  # noqa: E402
+from art.attacks import evasion  # noqa: E402
+from art.estimators.classification import PyTorchClassifier  # noqa: E402
+
+
+def adversarial_library(name, **options):
+    attack = getattr(adv_lib, name)
+    return lambda model, images, classes, targeted: attack(model, images, classes, targeted=targeted, **options)
+
+
+def with_foolbox(name, epsilon=None, **options):
+    def attack(model, images, classes, targeted):
+        criterion = foolbox.TargetedMisclassification if targeted else foolbox.Misclassification
+        budget = {} if epsilon is None else {"epsilon": epsilon}
+        wrapped = foolbox.PyTorchModel(model, (0, 1), device=images.device)
+        # `run` leaves out Foolbox's own check of the result, as the other peers make none.
+        return getattr(foolbox.attacks, name)(**options).run(wrapped, images, criterion(classes), **budget)
+
+    return attack
+
+
+def with_torchattacks(name, **options):
+    def attack(model, images, classes, targeted):
+        built = getattr(torchattacks, name)(model, **options)
+        if targeted:
+            built.set_mode_targeted_by_label(quiet=True)
+        return built(images, classes)
+
+    return attack
+
+
+def with_art(name, class_count, **options):
+    def attack(model, images, classes, targeted):
+        device = "gpu" if images.is_cuda else "cpu"
+        loss = torch.nn.CrossEntropyLoss()
+        classifier = PyTorchClassifier(
+            model, loss, images.shape[1:], class_count, clip_values=(0, 1), device_type=device
+        )
+        built = getattr(evasion, name)(classifier, batch_size=len(images), **options)
+        found = built.generate(images.cpu().numpy(), np.eye(class_count, dtype=np.float32)[classes.cpu().numpy()])
+        return torch.from_numpy(found).to(images)
+
+    return attack
+
+
+def then_checked(attack):
+    def checked(model, images, classes, targeted):
+        found = attack(model, images, classes, targeted)
+        model(found.detach())
+        return found
+
+    return checked
+
+
+def behind_rounding(attack):
+    """Shows the model only 8-bit images. Without this, FMN's results do not survive saving."""
+
+    def rounded(model, *arguments):
+        return attack(lambda images: model(images + ((images * 255).round() / 255 - images).detach()), *arguments)
+
+    return rounded

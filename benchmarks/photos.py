@@ -1,0 +1,116 @@
+"""The photos that are reported on, the stock model, and the one judge of everyone's results."""
+
+import gzip
+import random
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from greenfly.descriptions import ModelDescription
+from greenfly.photos import open_photo
+from greenfly.pixels import decode_png, encode_png, preprocess
+from greenfly_models.devices import choose_device
+
+DEVICE = choose_device()
+
+
+def as_batch(pngs):
+    return (
+        torch.from_numpy(np.stack([decode_png(png) for png in pngs])).permute(0, 3, 1, 2).contiguous().to(DEVICE) / 255
+    )
+
+
+def as_pngs(images):
+    return [
+        encode_png(image) for image in (images * 255).round().clamp(0, 255).byte().permute(0, 2, 3, 1).cpu().numpy()
+    ]
+
+
+@dataclass
+class Photos:
+    """Correctly classified, and already of the model's input size, so that every attack sees the same pixels."""
+
+    description: ModelDescription
+    model: torch.nn.Module
+    pngs: list
+    labels: list
+    targets: list | None = None
+
+    def __len__(self):
+        return len(self.pngs)
+
+    def first(self, count):
+        return replace(
+            self,
+            pngs=self.pngs[:count],
+            labels=self.labels[:count],
+            targets=self.targets and self.targets[:count],
+        )
+
+    def targeted(self):
+        draw, classes = random.Random(0), len(self.description.classes)
+        return replace(self, targets=[(label + draw.randrange(1, classes)) % classes for label in self.labels])
+
+    def judge(self, pngs, seconds, gradients=None):
+        adversarial = as_batch(pngs)
+        logits = torch.cat([self.model(part) for part in adversarial.split(8)]).cpu()
+        goal = torch.tensor(self.targets or self.labels)[:, None]
+        lead = (logits.gather(1, goal) - logits.scatter(1, goal, -torch.inf).amax(1, keepdim=True))[:, 0]
+        change = (adversarial - as_batch(self.pngs)).flatten(1).double().cpu()
+        orders = {"l0": 0, "l1": 1, "l2": 2, "linf": torch.inf}
+        norms = {norm: change.norm(order, dim=1).numpy() for norm, order in orders.items()}
+        # Any lead at all counts, which is kinder to the peers than Greenfly's own margin of 0.001.
+        return Judged((lead > 0 if self.targets else lead < 0).numpy(), norms, seconds / len(self), gradients)
+
+
+@dataclass
+class Judged:
+    fooled: np.ndarray
+    norms: dict
+    seconds: float
+    gradients: float | None
+
+    @property
+    def success(self):
+        return f"{self.fooled.sum()}/{len(self.fooled)}"
+
+    def typical(self, norm="l2"):
+        """The geometric mean over the successes."""
+        return np.exp(np.log(self.norms[norm][self.fooled]).mean()) if self.fooled.any() else None
+
+    def over(self, other, norm="l2"):
+        """The geometric mean of the ratio, over the photos on which both succeed."""
+        count = min(len(self.fooled), len(other.fooled))
+        both = self.fooled[:count] & other.fooled[:count]
+        ratios = self.norms[norm][:count][both] / other.norms[norm][:count][both]
+        return np.exp(np.log(ratios).mean()) if both.any() else None
+
+
+def load_photos(data, description, model, count):
+    model, pngs, labels = model.to(DEVICE), [], []
+    for pixels, label in _held_out(data, description):
+        png = encode_png(pixels)
+        if model(as_batch([png])).argmax() == label:
+            pngs.append(png)
+            labels.append(label)
+        if len(pngs) == count:
+            break
+    return Photos(description, model, pngs, labels)
+
+
+def _held_out(data, description):
+    """Defaults were tuned on the ImageNet photos at even positions and on training images, never on these."""
+    if description.input.channels == 1:
+        images, labels = (
+            np.frombuffer(gzip.decompress((data / f"mnist/t10k-{name}-ubyte.gz").read_bytes()), np.uint8, offset=header)
+            for name, header in (("images-idx3", 16), ("labels-idx1", 8))
+        )
+        yield from zip(images.reshape(-1, 28, 28, 1), labels.tolist(), strict=True)
+        return
+    imagenet = len(description.classes) == 1000
+    paths = sorted(data.glob("imagenet/*/*"))[1::2] if imagenet else sorted(data.glob("flowers/test/*/*"))
+    random.Random(0).shuffle(paths)
+    for path in paths:
+        with path.open("rb") as file:
+            yield preprocess(open_photo(file), description.input), description.class_index(path.parent.name)
