@@ -10,7 +10,8 @@ from greenfly.pixels import decode_png, encode_png
 from greenfly.requests import resolve_parameters
 from greenfly_attacks import attack
 from greenfly_attacks.problem import Problem
-from greenfly_attacks.search import run_to_end, search
+from greenfly_attacks.search import search
+from greenfly_attacks.steps import run_to_end
 
 SHAPE = (3, 8, 8)
 VALUES = 3 * 8 * 8

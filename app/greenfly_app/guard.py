@@ -75,9 +75,12 @@ class Guard:
         return offered
 
     def _check_size(self, scope: Scope, size: int) -> None:
-        limit = self._settings.max_upload_mb
+        dataset = scope["path"] == "/evaluations"
+        limit = self._settings.max_dataset_mb if dataset else self._settings.max_upload_mb
         if size > limit * MEGABYTE + _FIELDS_ALLOWANCE:
-            raise TooLarge(f"The upload is over the limit of {limit:g} MB. Send a smaller file.", "image")
+            raise TooLarge(
+                f"The upload is over the limit of {limit:g} MB. Send a smaller file.", "dataset" if dataset else "image"
+            )
 
 
 def _digest(key: bytes) -> str:

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 
 from fastapi import FastAPI
-from fastapi.responses import RedirectResponse
+from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 
 from greenfly.jobs.backend import Backend
@@ -16,7 +16,7 @@ from greenfly_app.context import Service
 from greenfly_app.guard import Guard
 from greenfly_app.openapi import document_keys
 from greenfly_app.problems import DOCUMENTED, serve_errors_as_problems
-from greenfly_app.routes import attack, catalogue, health, jobs
+from greenfly_app.routes import attack, catalogue, evaluations, health, jobs, page
 
 # Highlighting a reply with three inline images would freeze the page.
 _SWAGGER = {
@@ -56,8 +56,8 @@ def create_app(backend: Backend) -> FastAPI:
     app.state.service = service
     app.add_middleware(Guard, settings=backend.settings)
     serve_errors_as_problems(app)
-    for resource in (attack, jobs, catalogue, health):
+    for resource in (attack, evaluations, jobs, catalogue, health, page):
         app.include_router(resource.router)
-    app.get("/", include_in_schema=False)(lambda: RedirectResponse("/docs"))
+    app.mount("/static/page", StaticFiles(directory=page.FOLDER))
     document_keys(app)
     return app

@@ -7,13 +7,13 @@ from fastapi import FastAPI
 from greenfly.fields import FormField
 
 
-def form_body(file_field: str, file_description: str, fields: list[FormField]) -> dict[str, Any]:
-    """Each field is text, empty at first: Swagger UI would otherwise fill it with a placeholder, and send that."""
-    properties = {file_field: {"type": "string", "format": "binary", "description": file_description}}
+def form_body(files: dict[str, str], fields: list[FormField]) -> dict[str, Any]:
+    """Only the first file is required. Fields start empty, or Swagger UI would send placeholders."""
+    properties = {name: {"type": "string", "format": "binary", "description": words} for name, words in files.items()}
     properties |= {each.name: {"type": "string", "default": "", "description": each.help} for each in fields}
     schema = {
         "type": "object",
-        "required": [file_field],
+        "required": list(files)[:1],
         "properties": properties,
         "additionalProperties": False,
     }

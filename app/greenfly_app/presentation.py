@@ -5,31 +5,35 @@ from datetime import UTC, datetime
 from fastapi import Response
 
 from greenfly.artifacts import ATTACK_FILES, ORIGINAL, Artifacts
+from greenfly.evaluations.results import RESULT_FILES, EvaluationResult
 from greenfly.replies import AttackResult, Job
 from greenfly.store.files import FileStore
 from greenfly.store.record import Record
 
 
 def file_names(record: Record) -> tuple[str, ...]:
-    return ATTACK_FILES if record.result else ()
+    return () if not record.result else ATTACK_FILES if record.kind == "attack" else RESULT_FILES
 
 
 def artifacts_of(record: Record, files: FileStore) -> Artifacts:
     def read_stored(name: str) -> bytes:
-        return files.read(f"{record.id}/{name}" if name == ORIGINAL else f"{record.id}/{record.lease}/{name}")
+        return files.read(f"{record.id}/{name}" if name == ORIGINAL else f"{record.output_folder}/{name}")
 
     return Artifacts(AttackResult.model_validate(record.result), read_stored)
 
 
 def present(record: Record, inline_from: FileStore | None = None) -> Job:
-    result = None
-    if record.result:
-        links = {name: f"/jobs/{record.id}/{name}" for name in file_names(record)}
+    result: AttackResult | EvaluationResult | None = None
+    links = {name: f"/jobs/{record.id}/{name}" for name in file_names(record)}
+    if record.result and record.kind == "evaluation":
+        result = EvaluationResult.model_validate(record.result | {"files": links})
+    elif record.result:
         images = artifacts_of(record, inline_from).inline_images() if inline_from else None
         result = AttackResult.model_validate(record.result | {"files": links, "images": images})
     return Job(
         id=record.id,
-        status=record.status,
+        # An evaluation is queued a second time to be summed up, which is no news to its owner.
+        status="running" if record.shards and record.started_at and not record.ended else record.status,
         progress=record.progress,
         created_at=datetime.fromtimestamp(record.created_at, UTC),
         expires_at=datetime.fromtimestamp(record.due_at, UTC) if record.ended and record.due_at else None,

@@ -12,21 +12,25 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 
 from greenfly.descriptions import Preprocessing
-from greenfly.errors import InvalidInput
+from greenfly.errors import InvalidInput, TooLarge
 from greenfly.jobs.roster import ModelStillLoading
 from greenfly.photos import open_photo
 from greenfly.pixels import encode_png, preprocess
 from greenfly.requests import tidy_fields
+from greenfly.settings import MEGABYTE
 from greenfly.store.files import explain_disk_errors
 from greenfly_app.context import Service
 
 _MODEL_LOADING_SECONDS = 60
+_MAX_EXTRA_FILE_MB = 64
 
 Resolved = TypeVar("Resolved")
 
 
 @asynccontextmanager
-async def read_form(request: Request, file_field: str) -> AsyncIterator[tuple[IO[bytes], dict[str, Any]]]:
+async def read_form(
+    request: Request, file_field: str, optional_file: str | None = None
+) -> AsyncIterator[tuple[IO[bytes], dict[str, Any]]]:
     with explain_disk_errors():
         form = await request.form(max_files=8, max_fields=100)
     try:
@@ -40,6 +44,10 @@ async def read_form(request: Request, file_field: str) -> AsyncIterator[tuple[IO
                 f"{file_field} {problem}. Send it as a file in a multipart form: curl -F {file_field}=@FILE.",
                 file_field,
             )
+        if optional_file and isinstance(extra := fields.get(optional_file), UploadFile):
+            if (extra.size or 0) > _MAX_EXTRA_FILE_MB * MEGABYTE:
+                raise TooLarge(f"{optional_file} is over the limit of {_MAX_EXTRA_FILE_MB} MB.", optional_file)
+            fields[optional_file] = await extra.read()
         if name := next((name for name, value in fields.items() if isinstance(value, UploadFile)), None):
             raise InvalidInput(f"{name[:80]} came as a file, but only {file_field} can be one.", name[:80])
         yield upload.file, fields

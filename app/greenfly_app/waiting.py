@@ -13,6 +13,7 @@ from greenfly.errors import Unavailable
 from greenfly.store.base import Store
 from greenfly.store.record import Record
 
+WAIT_SECONDS = 60
 _MAX_WAIT_SECONDS = 3600
 _LOST_SIGNAL_SECONDS = 2  # A signal can be lost, say while Redis restarts.
 

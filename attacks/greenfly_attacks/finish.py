@@ -12,6 +12,7 @@ from greenfly_attacks.best import Best
 from greenfly_attacks.geometry import length, nonzero, round_within
 from greenfly_attacks.lattice import lattice
 from greenfly_attacks.problem import SEARCH_MARGIN, Problem, Search
+from greenfly_attacks.steps import reporting
 
 _TRIES = 10
 _TOLERANCE = 0.03
@@ -55,10 +56,5 @@ def finish(problem: Problem, images: Tensor, worked: Tensor, norm: Norm, steps: 
     # No multiple of the direction works, so a few gradients have to turn it.
     if (stuck := worked & ~best.found).any():
         repair = lattice(problem, Lattice(steps=5, max_steps=60, confidence=confidence), stuck, direction)
-        while True:
-            try:
-                next(repair)
-            except StopIteration as stop:
-                return torch.where(stuck, stop.value, best.images)
-            yield steps, steps
+        return torch.where(stuck, (yield from reporting(repair, lambda *_: (steps, steps))), best.images)
     return best.images

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from greenfly.errors import InvalidInput
 from greenfly.parameters import DEFAULT_ATTACK, LEVELS
-from greenfly.requests import LEAST_LIKELY, resolve_parameters, tidy_fields
+from greenfly.requests import LEAST_LIKELY, PredictFields, resolve_parameters, tidy_fields, validate
 from greenfly_attacks.problem import Problem
-from greenfly_attacks.search import run_to_end, search
+from greenfly_attacks.search import search
+from greenfly_attacks.steps import run_to_end
 from greenfly_attacks.verify import verify
 
 Classes = int | Sequence[int] | Tensor
@@ -42,6 +43,7 @@ def attack(
     labels: Classes | None = None,
     targets: Classes | Literal["least_likely"] | None = None,
     seed: int = 0,
+    defence: str | None = None,
     **parameters: Any,
 ) -> Examples:
     """Attacks N×C×H×W `images`, uint8 or in [0, 1]. `model` takes pixels in [0, 1] and returns logits."""
@@ -49,7 +51,7 @@ def attack(
     like = next((weight for weight in model.parameters() if weight.is_floating_point()), images / 1)
     if like.dtype not in (torch.float32, torch.float64):
         raise InvalidInput(f"The model is in {like.dtype}, whose results do not hold elsewhere. Pass model.float().")
-    count = len(images)
+    count, defence = len(images), validate(PredictFields, {"defence": defence, "seed": seed}).defence
     wanted_labels = [None] * count if labels is None else _each(labels, count, "labels")
     wanted_targets: list[Any] | None = None
     if targets is not None:
@@ -65,8 +67,8 @@ def attack(
 
     with _exact_and_in_eval_mode(model, like.device):
         pixels = _levels(images.detach().clone()).to(like.device, like.dtype).permute(0, 2, 3, 1).contiguous()
-        problem = Problem(checked, pixels, wanted_labels, wanted_targets, [seed] * count)
-        if (problem.logits >= 0).all() and ((problem.logits.sum(1) - 1).abs() < 1e-4).all():
+        problem = Problem(checked, pixels, wanted_labels, wanted_targets, [seed] * count, defence=defence)
+        if (problem.before >= 0).all() and ((problem.before.sum(2) - 1).abs() < 1e-4).all():
             raise InvalidInput("The model returns softmax probabilities, whose gradients vanish. Return the logits.")
         found = run_to_end(search(problem, resolved))
         verdicts = verify(problem, found)

@@ -4,8 +4,9 @@ Attacks see an image as a row of D levels, from 0 to 255, so a batch is N×D and
 Their state always covers the whole batch; a mask says which images are still being worked on.
 """
 
+from collections import deque
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import torch
@@ -13,48 +14,18 @@ from torch import Tensor
 
 from greenfly.errors import InvalidInput
 from greenfly.parameters import LEVELS
+from greenfly_attacks.defences import Defended, Model
+from greenfly_attacks.goal import Goal
+from greenfly_attacks.steps import Step
 
 SUCCESS_MARGIN = 0.001
 # Attacks aim a little further, as float32 logits vary in their last digits with the batch size.
 SEARCH_MARGIN = 2 * SUCCESS_MARGIN
 _STEPS_BETWEEN_SYNCS = 4
+_PASSES_REMEMBERED = 3
 
-Model = Callable[[Tensor], Tensor]
-Search = Generator[tuple[int, int], None, Tensor]
-"""An attack under way: it yields (steps done, steps planned) and returns N×D whole levels."""
-
-
-@dataclass(frozen=True)
-class Goal:
-    """For each image, the class to leave or, if `targeted`, the class to reach."""
-
-    classes: Tensor  # N×1
-    targeted: bool
-
-    @property
-    def sign(self) -> int:
-        return -1 if self.targeted else 1
-
-    def rivals(self, logits: Tensor) -> Tensor:
-        return logits.scatter(1, self.classes, -torch.inf)
-
-    def margin(self, logits: Tensor) -> Tensor:
-        """Positive where the goal is met."""
-        return self.sign * (self.rivals(logits).amax(1, keepdim=True) - logits.gather(1, self.classes))
-
-    def towards(self, logits: Tensor, rivals: Tensor) -> Tensor:
-        """Weights on the logits that raise the margin against one rival for each image."""
-        return self._against(torch.zeros_like(logits).scatter_(1, rivals, 1))
-
-    def margin_weights(self, logits: Tensor) -> Tensor:
-        return self.towards(logits, self.rivals(logits).argmax(1, keepdim=True))
-
-    def cross_entropy_weights(self, logits: Tensor, sharpness: float = 1) -> Tensor:
-        """The cross-entropy's derivative without its factor of 1 − p, which a saturated softmax rounds to zero."""
-        return self._against((sharpness * self.rivals(logits)).softmax(1))
-
-    def _against(self, rival_weights: Tensor) -> Tensor:
-        return self.sign * rival_weights.scatter_(1, self.classes, -1)
+Search = Generator[Step, None, Tensor]
+"""An attack under way, which returns N×D whole levels."""
 
 
 class Pass:
@@ -62,11 +33,25 @@ class Pass:
 
     def __init__(self, problem: "Problem", images: Tensor, active: Tensor, differentiable: bool) -> None:
         self._problem, self._active = problem, active
-        self._rows = None if problem.lockstep or active.all() else active[:, 0].nonzero()[:, 0]
+        whole = problem.lockstep or active.all() or not active.any()  # Many models cannot take an empty batch.
+        self._rows = None if whole else active[:, 0].nonzero()[:, 0]
         self._inputs = self._select(images).detach().requires_grad_(differentiable)
+        generators = problem.generators if self._rows is None else [problem.generators[row] for row in self._rows]
         with torch.set_grad_enabled(differentiable):
-            self._outputs = problem.model(problem.as_images(self._inputs / LEVELS))
-        self.logits = self._spread(self._outputs.detach())
+            draws = problem.defended.sample(problem.as_images(self._inputs / LEVELS), generators)
+            self._outputs = draws.mean(1)  # Its gradient is the expectation over the noise (EOT).
+        self.draws = self._spread(draws.detach())
+        if not (problem.lockstep or problem.defended.random):
+            problem.recent.append((images.clone(), active, self.draws))
+
+    @cached_property
+    def logits(self) -> Tensor:
+        """Over random draws: their mean, with the margin set one deviation lower, so that luck is not success."""
+        mean, goal = self.draws.mean(1), self._problem.goal
+        if self.draws.shape[1] == 1:
+            return mean
+        deviation, margin = torch.std_mean(goal.margins(self.draws), 1, keepdim=True)
+        return mean.scatter_add(1, goal.classes, goal.sign * (goal.margin(mean) - margin + deviation))
 
     @property
     def margin(self) -> Tensor:
@@ -78,7 +63,7 @@ class Pass:
     def gradient(self, weights: Tensor, needed: Tensor | None = None, more: bool = False) -> Tensor:
         """Of the weighted sum of the logits, by level; zero where not `needed`. `more` keeps the graph."""
         needed = self._active if needed is None else needed & self._active
-        self._problem.gradients += needed
+        self._problem.gradients += needed * self.draws.shape[1]
         gradient = None
         if self._outputs.requires_grad and (self._problem.lockstep or needed.any()):
             (gradient,) = torch.autograd.grad(
@@ -90,9 +75,10 @@ class Pass:
             )
         if not more:
             self._outputs = self._outputs.detach()
-        if gradient is None:
-            return torch.zeros_like(self._problem.originals)
-        return self._spread(gradient.nan_to_num_(0, 0, 0))
+        gradient = self._spread(torch.zeros_like(self._inputs) if gradient is None else gradient.nan_to_num_(0, 0, 0))
+        if self._problem.flat is None:
+            self._problem.flat = needed & (gradient.abs().amax(1, keepdim=True) == 0)
+        return gradient
 
     def _select(self, values: Tensor) -> Tensor:
         return values if self._rows is None else values[self._rows]
@@ -100,7 +86,7 @@ class Pass:
     def _spread(self, values: Tensor) -> Tensor:
         if self._rows is None:
             return values
-        return values.new_zeros(len(self._active), values.shape[1]).index_copy_(0, self._rows, values)
+        return values.new_zeros(len(self._active), *values.shape[1:]).index_copy_(0, self._rows, values)
 
 
 class Problem:
@@ -112,37 +98,58 @@ class Problem:
         targets: Sequence[int | Literal["least_likely"]] | None,
         seeds: Sequence[int],
         lockstep: bool | None = None,
+        defence: str | None = None,
     ) -> None:
         """`pixels` are N×H×W×C whole levels, of the model's type and on its device.
 
         In `lockstep`, finished images stay in the batch. That wastes arithmetic but keeps shapes fixed and the
         host from waiting for the device, which is the better trade on a GPU.
         """
-        self.model, self.shape, self.originals = model, pixels.shape[1:], pixels.flatten(1)
+        self.defended, self.seeds = Defended(model, defence), seeds
+        self.shape, self.originals = pixels.shape[1:], pixels.flatten(1)
         self.lockstep = pixels.is_cuda if lockstep is None else lockstep
         self.gradients = torch.zeros(len(pixels), 1, dtype=torch.long, device=pixels.device)
+        self.flat: Tensor | None = None  # Where the first gradient was zero.
+        self.recent: deque[tuple[Tensor, Tensor, Tensor]] = deque(maxlen=_PASSES_REMEMBERED)
         self.details: dict[str, Tensor] = {}
-        self._generators = [torch.Generator(pixels.device).manual_seed(seed) for seed in seeds]
+        self.generators = [torch.Generator(pixels.device).manual_seed(seed) for seed in seeds]
         self._questions = 0
 
-        self._everything = torch.ones_like(self.gradients, dtype=torch.bool)
-        self._first_pass: Pass | None = Pass(self, self.originals, self._everything, differentiable=True)
-        self.logits = self._first_pass.logits
+        everything = torch.ones_like(self.gradients, dtype=torch.bool)
+        self._first_pass: Pass | None = Pass(self, self.originals, everything, differentiable=True)
+        self.before = self.judge(self.originals) if self.defended.random else self._first_pass.draws
+        scores = self.before.softmax(2).mean(1) if self.defended.random else self.before[:, 0]
         for index in (*labels, *(targets or ())):
-            if isinstance(index, int) and not 0 <= index < self.logits.shape[1]:
-                raise InvalidInput(f"The model has classes 0 to {self.logits.shape[1] - 1}, not {index}.")
-        predicted = self.logits.argmax(1).tolist()
+            if isinstance(index, int) and not 0 <= index < scores.shape[1]:
+                raise InvalidInput(f"The model has classes 0 to {scores.shape[1] - 1}, not {index}.")
+        predicted = scores.argmax(1).tolist()
         self.labels = [guess if label is None else label for label, guess in zip(labels, predicted, strict=True)]
         classes = torch.tensor(self.labels, device=pixels.device)[:, None]
         if targets is not None:
-            last = self.logits.scatter(1, classes, torch.inf).argmin(1).tolist()
+            last = scores.scatter(1, classes, torch.inf).argmin(1).tolist()
             wanted = [
                 worst if target == "least_likely" else target for target, worst in zip(targets, last, strict=True)
             ]
             classes = torch.tensor(wanted, device=pixels.device)[:, None]
         self.goal = Goal(classes, targets is not None)
-        self.margin = self.goal.margin(self.logits)
-        self.open = self.margin < SUCCESS_MARGIN  # The images that are not adversarial already.
+        self.open = self.goal.usual_margin(self.before) < SUCCESS_MARGIN  # Not adversarial already.
+        self.logits = self._first_pass.logits
+        self.margin = self.goal.margin(self.logits).clamp(max=SUCCESS_MARGIN)
+
+    def judge(self, images: Tensor) -> Tensor:
+        """The N×draws×classes logits that decide success.
+
+        Every pass is exact, so one that was just made on the very same pixels is not made again.
+        """
+        if not self.recent:
+            return self.defended.judge(self.as_images(images / LEVELS), self.seeds)
+        draws, unseen = torch.empty_like(self.before), torch.ones_like(self.open[:, 0])
+        for seen, active, seen_draws in self.recent:
+            same = active[:, 0] & ((seen - images).abs_().amax(1) == 0)
+            draws[same], unseen[same] = seen_draws[same], False
+        if unseen.any():
+            draws[unseen] = self.defended.judge(self.as_images(images[unseen] / LEVELS), [])
+        return draws
 
     def as_images(self, rows: Tensor) -> Tensor:
         """An N×C×H×W view, channels-last in memory."""
@@ -155,6 +162,10 @@ class Problem:
             return first_pass
         del first_pass  # Its graph goes before the next is built.
         return Pass(self, images, active, differentiable)
+
+    def release(self) -> None:
+        """An unused first pass and this problem would keep each other, and a graph, alive."""
+        self._first_pass = None
 
     def all_done(self, active: Tensor) -> bool:
         """In lockstep it looks only now and then; masks make the extra steps change nothing."""
@@ -171,4 +182,4 @@ class Problem:
         """`torch.rand` or `torch.randn`, from each image's own seed."""
         like = self.originals
         width = width or like.shape[1]
-        return torch.stack([draw(width, generator=g, dtype=like.dtype, device=like.device) for g in self._generators])
+        return torch.stack([draw(width, generator=g, dtype=like.dtype, device=like.device) for g in self.generators])

@@ -1,7 +1,7 @@
 """Runs an attack by its parameters."""
 
-from collections.abc import Callable, Generator
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -14,8 +14,6 @@ from greenfly_attacks.jsma import jsma
 from greenfly_attacks.lattice import lattice
 from greenfly_attacks.pgd import pgd
 from greenfly_attacks.problem import Problem, Search
-
-Result = TypeVar("Result")
 
 SEARCHES: dict[str, Callable[[Problem, Any], Search]] = {
     "lattice": lattice,
@@ -34,13 +32,5 @@ def search(problem: Problem, parameters: Parameters) -> Search:
     images = problem.originals
     if problem.open.any():
         images = torch.where(problem.open, (yield from SEARCHES[parameters.name](problem, parameters)), images)
+    problem.release()
     return images.to(torch.uint8).view(-1, *problem.shape)
-
-
-def run_to_end(steps: Generator[Any, None, Result]) -> Result:
-    while True:
-        try:
-            next(steps)
-        except StopIteration as stop:
-            result: Result = stop.value
-            return result

@@ -1,4 +1,4 @@
-"""Judges finished 8-bit images afresh. Nothing that an attack believes about its result is used."""
+"""Judges finished 8-bit images by the model's logits for them, never by what an attack believes."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,9 @@ _SSIM_WINDOW = 7
 @dataclass(frozen=True)
 class Verdict:
     success: bool
+    success_rate: float | None  # Against a random defence.
     already_adversarial: bool
+    zero_gradient: bool
     margin: float
     before: Tensor  # Probabilities.
     after: Tensor
@@ -29,15 +31,18 @@ class Verdict:
 def verify(problem: Problem, pixels: Tensor) -> list[Verdict]:
     """`pixels` are N×H×W×C uint8."""
     images = pixels.to(problem.originals).flatten(1)
-    logits = problem.forward(images, torch.ones_like(problem.open), differentiable=False).logits
-    if not (logits.isfinite().all() and problem.logits.isfinite().all()):
+    logits = problem.judge(images)
+    if not (logits.isfinite().all() and problem.before.isfinite().all()):
         raise ArithmeticError("the model returned logits that are not finite")
-    margins = problem.goal.margin(logits)[:, 0].tolist()
-    before, after = problem.logits.softmax(1).cpu(), logits.softmax(1).cpu()
+    margins = problem.goal.usual_margin(logits)[:, 0].tolist()
+    rates = (problem.goal.margins(logits) >= SUCCESS_MARGIN).cpu().double().mean(1).tolist()
+    before, after = (draws.softmax(2).mean(1).cpu() for draws in (problem.before, logits))
     changes = (images - problem.originals).abs_().to(torch.int32).cpu()
     return [
         Verdict(
             success=margin >= SUCCESS_MARGIN,
+            success_rate=rates[row] if problem.defended.random else None,
+            zero_gradient=problem.flat is not None and bool(problem.flat[row]),
             already_adversarial=not problem.open[row],
             margin=margin,
             before=before[row],

@@ -1,1 +1,18 @@
 """Greenfly: adversarial examples as a service."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from greenfly.errors import GreenflyError
+
+if TYPE_CHECKING:
+    from greenfly.client import Client
+
+__all__ = ["Client", "GreenflyError"]
+
+
+def __getattr__(name: str) -> Any:
+    """Imported on first use, which keeps `greenfly --help` quick."""
+    if name == "Client":
+        return import_module("greenfly.client").Client
+    raise AttributeError(f"module 'greenfly' has no attribute {name!r}")

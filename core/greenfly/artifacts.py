@@ -8,12 +8,22 @@ from functools import cache, cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from greenfly.figure import draw_figure
 from greenfly.pixels import Pixels, decode_png, encode_png
 from greenfly.replies import AttackResult
 
 ORIGINAL = "original.png"
 ADVERSARIAL = "adversarial.png"
 ATTACK_FILES = (ORIGINAL, ADVERSARIAL, "perturbation.png", "perturbation.npy", "figure.png")
+
+
+def amplification(linf: float) -> float:
+    """Spreads the perturbation over the whole range of levels."""
+    return 127 / max(round(linf * 255), 1)
+
+
+def amplified(perturbation: NDArray[np.int16], scale: float) -> Pixels:
+    return (perturbation * np.float32(scale) + np.float32(128.5)).astype(np.uint8)
 
 
 def data_uri(png: bytes) -> str:
@@ -23,6 +33,7 @@ def data_uri(png: bytes) -> str:
 class Artifacts:
     def __init__(self, result: AttackResult, read_stored: Callable[[str], bytes]) -> None:
         self._result, self._read_stored = result, cache(read_stored)
+        self._pixels = cache(lambda name: decode_png(self._read_stored(name)))
 
     def file(self, name: str) -> bytes:
         match name:
@@ -30,24 +41,18 @@ class Artifacts:
                 return encode_png(self._amplified(), compress=True)
             case "perturbation.npy":
                 file = io.BytesIO()
-                np.save(file, self._perturbation)
+                np.save(file, self.perturbation)
                 return file.getvalue()
             case "figure.png":
-                from greenfly.figure import draw_figure  # matplotlib takes half a second to import.
-
                 return draw_figure(self._pixels(ORIGINAL), self._amplified(), self._pixels(ADVERSARIAL), self._result)
         return self._read_stored(name)
 
     def inline_images(self) -> dict[str, str]:
         return {name: data_uri(self.file(f"{name}.png")) for name in ("original", "adversarial", "perturbation")}
 
-    def _pixels(self, name: str) -> Pixels:
-        return decode_png(self._read_stored(name))
-
     @cached_property
-    def _perturbation(self) -> NDArray[np.int16]:
+    def perturbation(self) -> NDArray[np.int16]:
         return np.subtract(self._pixels(ADVERSARIAL), self._pixels(ORIGINAL), dtype=np.int16)
 
     def _amplified(self) -> Pixels:
-        amplified = self._perturbation * np.float32(self._result.perturbation_scale) + np.float32(128.5)
-        return amplified.astype(np.uint8)
+        return amplified(self.perturbation, self._result.perturbation_scale)

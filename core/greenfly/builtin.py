@@ -45,4 +45,14 @@ CIFAR10_CNN = ModelDescription(
     defaults={"cw": {"learning_rate": 0.01, "initial_c": 0.1}, "pgd:l2": {"epsilon": 0.5}},
 )
 
-BUILTIN_MODELS = {model.name: model for model in (INCEPTION_V3, FLOWER_CNN, MNIST_CNN, CIFAR10_CNN)}
+FLOWER_CNN_ROBUST = FLOWER_CNN.model_copy(
+    update={"name": "flower_cnn_robust", "summary": "flower_cnn, trained on PGD examples of ε 0.05."}
+)
+MNIST_CNN_ROBUST = MNIST_CNN.model_copy(
+    update={"name": "mnist_cnn_robust", "summary": "mnist_cnn, trained on DDN examples of L2 up to 2.4."}
+)
+
+BUILTIN_MODELS = {
+    model.name: model
+    for model in (INCEPTION_V3, FLOWER_CNN, FLOWER_CNN_ROBUST, MNIST_CNN, MNIST_CNN_ROBUST, CIFAR10_CNN)
+}

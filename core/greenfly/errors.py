@@ -1,6 +1,11 @@
 """Errors whose message tells the user what to change."""
 
 
+def as_unicode(text: str) -> str:
+    """File names and JSON can hold lone surrogates, which no reply could be encoded with."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 class GreenflyError(Exception):
     """`status` is the HTTP status it is served with; `field` is the form field at fault, if one is."""
 
@@ -8,7 +13,7 @@ class GreenflyError(Exception):
 
     def __init__(self, detail: str, field: str | None = None) -> None:
         super().__init__(detail)
-        self.detail = detail
+        self.detail = as_unicode(detail)
         self.field = field
 
 

@@ -48,11 +48,15 @@ def describe_attacks() -> list[AttackDescription]:
             name=attack.name,
             kind=attack.kind,
             summary=getdoc(attack) or "",
-            parameters={name: _flat(schema) for name, schema in attack.model_json_schema()["properties"].items()},
+            parameters=schemas_of(attack),
             targeted_defaults=attack.targeted_defaults,
         )
         for attack in ATTACKS.values()
     ]
+
+
+def schemas_of(fields: type[BaseModel]) -> dict[str, dict[str, Any]]:
+    return {name: _flat(schema) for name, schema in fields.model_json_schema()["properties"].items()}
 
 
 def _flat(schema: dict[str, Any]) -> dict[str, Any]:

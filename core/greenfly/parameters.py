@@ -177,7 +177,7 @@ class Cw(Parameters):
 
     norm: Annotated[Literal["l2"], NORM, AnyCase] = "l2"
     steps: Steps = 25
-    search_steps: int = Field(default=4, ge=1, le=30, description="Values of c to try, each for `steps` steps.")
+    search_steps: int = Field(default=4, ge=1, le=30, description="Values of c to try, each with a full run of steps.")
     initial_c: Annotated[float, Field(gt=0, le=1e10, description="The first value of c."), Fractional] = 1.0
     learning_rate: Annotated[float, Field(gt=0, le=10, description="Adam's learning rate."), Fractional] = 0.05
     confidence: Confidence = 0.0
@@ -239,7 +239,7 @@ class Lattice(Parameters):
         default=300,
         ge=1,
         le=1_000_000,
-        description="Go on past `steps`, up to this, while the model is not fooled.",
+        description="Go on up to this many steps while the model is not fooled.",
     )
     confidence: Confidence = 0.0
 

@@ -39,7 +39,7 @@ def open_photo(file: IO[bytes], max_megapixels: float = DEFAULT_MAX_MEGAPIXELS) 
                 "image",
             )
         photo.load()
-        return _as_displayed(photo)
+        return as_displayed(photo)
     except UnidentifiedImageError:
         raise UnsupportedFormat(
             f"The file is not an image, or its header is truncated or damaged. Send one of {', '.join(FORMATS)}"
@@ -52,7 +52,8 @@ def open_photo(file: IO[bytes], max_megapixels: float = DEFAULT_MAX_MEGAPIXELS) 
         raise InvalidInput(f"The image is truncated or damaged: {error}", "image") from error
 
 
-def _as_displayed(photo: Image.Image) -> Image.Image:
+def as_displayed(photo: Image.Image) -> Image.Image:
+    """It may change `photo`."""
     profile = photo.info.get("icc_profile")
     with suppress(Exception):  # Viewers show a photo whose EXIF block is damaged, so we do too.
         ImageOps.exif_transpose(photo, in_place=True)

@@ -20,8 +20,8 @@ _PNG_COLOUR_TYPES = {1: 0, 3: 2}
 
 def preprocess(photo: Image.Image, spec: Preprocessing) -> Pixels:
     """torchvision's `Resize` and `CenterCrop`, to the pixel. A photo of the input size is left alone."""
-    if spec.channels == 1:
-        photo = photo.convert("L")
+    if photo.mode != (mode := "L" if spec.channels == 1 else "RGB"):
+        photo = photo.convert(mode)
     if photo.size != (spec.size, spec.size):
         resample = Image.Resampling[spec.interpolation.upper()]
         width, height = (int(spec.resize * side / min(photo.size)) for side in photo.size)
@@ -33,6 +33,10 @@ def preprocess(photo: Image.Image, spec: Preprocessing) -> Pixels:
             x, y = photo.width / width, photo.height / height
             photo = photo.resize((spec.size, spec.size), resample, (left * x, top * y, right * x, bottom * y))
     return np.atleast_3d(np.array(photo))
+
+
+def as_image(pixels: Pixels) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
 def encode_png(pixels: Pixels, compress: bool = False) -> bytes:

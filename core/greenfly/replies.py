@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field
 
 from greenfly.errors import GreenflyError
+from greenfly.evaluations.results import EvaluationResult
 
 Status = Literal["queued", "running", "done", "failed", "cancelled"]
 ENDED = ("done", "failed", "cancelled")
@@ -49,8 +50,24 @@ class Norms(BaseModel):
     linf: float
 
 
+class Unaware(BaseModel):
+    """The same attack by someone who does not know of the defence, judged with the defence in place."""
+
+    success: bool
+    success_rate: float | None
+    norms: Norms
+
+
+class Transfer(BaseModel):
+    model: str
+    transferred: bool = Field(description="Whether the two PNGs get different top classes from this model.")
+    before: Prediction
+    after: Prediction
+
+
 class AttackResult(BaseModel):
     success: bool = Field(description="Whether the returned PNG fools the model by a logit margin of 0.001.")
+    success_rate: float | None = Field(default=None, description="Over 100 draws of a random defence.")
     already_adversarial: bool
     margin: float = Field(description="How far past the decision boundary the PNG is, in logits.")
     before: list[Prediction]
@@ -62,8 +79,15 @@ class AttackResult(BaseModel):
     seconds: float = Field(description="This image's share of its batch's time in the attack and verification.")
     perturbation_scale: float = Field(description="perturbation.png is 128 + scale × (adversarial − original).")
     details: dict[str, float] = Field(default={}, description="What the attack settled on, such as C&W's c.")
+    zero_gradient: bool = Field(default=False, description="The first gradient was zero, so a failure proves nothing.")
+    unaware: Unaware | None = None
+    transfers: list[Transfer] = []
     images: dict[str, str] | None = Field(default=None, exclude_if=lambda images: images is None)
     files: dict[str, str] = {}
+
+    @property
+    def outcome(self) -> str:
+        return "already adversarial" if self.already_adversarial else "fooled" if self.success else "not fooled"
 
 
 class Progress(BaseModel):
@@ -78,7 +102,7 @@ class Job(BaseModel):
     created_at: datetime
     expires_at: datetime | None = Field(description="When the job and its files go; null until it has ended.")
     request: dict[str, Any]
-    result: AttackResult | None = None
+    result: AttackResult | EvaluationResult | None = None
     error: Problem | None = None
 
 

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from greenfly.builtin import DEFAULT_MODEL
+from greenfly.defences import DefenceName, passes_per_gradient
 from greenfly.descriptions import ModelDescription
-from greenfly.errors import InvalidInput
+from greenfly.errors import GreenflyError, InvalidInput
 from greenfly.parameters import ATTACKS, DEFAULT_ATTACK, AnyCase, Parameters
 
 Describe = Callable[[str], ModelDescription]
@@ -21,6 +22,9 @@ class PredictFields(BaseModel):
 
     model: Annotated[str, AnyCase] = Field(default=DEFAULT_MODEL, description="A name from GET /models.")
     seed: int = Field(default=0, ge=0, lt=2**32, description="Seeds whatever is random.")
+    defence: DefenceName = Field(
+        default=None, description="An input defence in front of the model: noise:0.05, blur:1, jpeg:75 or bits:4."
+    )
 
 
 class AttackFields(PredictFields):
@@ -33,6 +37,10 @@ class AttackFields(PredictFields):
     target: str | None = Field(
         default=None, description="A class index or name, or least_likely; untargeted if absent."
     )
+    adaptive: Annotated[bool, AnyCase] = Field(default=True, description="Whether the attacker knows of the defence.")
+    transfer_to: str | None = Field(
+        default=None, description="Other served models, comma-separated, to try the result on."
+    )
 
 
 class AttackRequest(BaseModel):
@@ -41,6 +49,13 @@ class AttackRequest(BaseModel):
     seed: int = 0
     label: int | None = None
     target: int | Literal["least_likely"] | None = None
+    defence: str | None = None
+    adaptive: bool | None = None
+    transfer_to: str | None = None
+
+    @property
+    def other_models(self) -> list[str]:
+        return self.transfer_to.split(",") if self.transfer_to else []
 
     def flat(self) -> dict[str, Any]:
         """As form fields: posting them again repeats the run."""
@@ -58,7 +73,7 @@ def tidy_fields(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     """Drops empty fields, and the case and spaces of names."""
     fields = {}
     for typed_name, typed_value in pairs:
-        name = typed_name.strip().lower().replace("-", "_")
+        name = typed_name.strip().lower().replace("-", "_").replace("defense", "defence")
         value = typed_value.strip() if isinstance(typed_value, str) else typed_value
         if value is None or value == "":
             continue
@@ -80,13 +95,30 @@ def resolve_attack(fields: Mapping[str, Any], describe: Describe, max_gradients:
     if label is not None and label == target:
         raise InvalidInput(f"label and target are both {model.classes[label]}. Choose another target.", "target")
     parameters = resolve_parameters(shared.attack, own, target is not None, model.defaults)
-    if parameters.most_gradients > max_gradients:
+    if (gradients := parameters.most_gradients * passes_per_gradient(shared.defence)) > max_gradients:
         raise InvalidInput(
-            f"This attack may take {parameters.most_gradients:,} gradients, over the limit of {max_gradients:,}. "
-            "Ask for fewer steps.",
+            f"This attack may take {gradients:,} gradients, over the limit of {max_gradients:,}. Ask for fewer steps.",
             "steps",
         )
-    return AttackRequest(model=model.name, parameters=parameters, seed=shared.seed, label=label, target=target)
+    return AttackRequest(
+        model=model.name,
+        parameters=parameters,
+        seed=shared.seed,
+        label=label,
+        target=target,
+        defence=shared.defence,
+        adaptive=shared.adaptive if shared.defence else None,
+        transfer_to=_served_names(shared.transfer_to or "", describe),
+    )
+
+
+def _served_names(typed: str, describe: Describe) -> str | None:
+    names = dict.fromkeys(name.strip().lower() for name in typed.split(",") if name.strip())
+    try:
+        return ",".join(describe(name).name for name in names) or None
+    except GreenflyError as error:
+        error.field = "transfer_to"
+        raise
 
 
 def resolve_parameters(

@@ -38,6 +38,8 @@ class Settings(BaseSettings):
 
     max_upload_mb: PositiveFloat = 64
     max_megapixels: PositiveFloat = DEFAULT_MAX_MEGAPIXELS
+    max_dataset_mb: PositiveFloat = 8192
+    max_dataset_files: PositiveInt = 200_000
     max_queue_depth: PositiveInt = 10_000
     max_jobs_per_key: PositiveInt = 2_500
     max_gradients: PositiveInt = 500_000

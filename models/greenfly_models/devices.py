@@ -17,9 +17,15 @@ def choose_device(name: str = "auto") -> torch.device:
         raise InvalidInput(f"GREENFLY_DEVICE={name} cannot be used here: {error}") from error
 
 
+def make_current(device: torch.device) -> None:
+    """Each thread has its own current GPU, on which new streams and graphs are made."""
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)
+
+
 def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 

@@ -31,3 +31,10 @@ class Hungry(Faulty):
         if len(images) > LARGEST_BATCH:
             torch.empty(2**60, dtype=torch.uint8)
         return self.network(images)
+
+
+class Masked(Faulty):
+    """Rounds its input, so that its gradient is zero."""
+
+    def forward(self, images):
+        return self.network((images * 255).round() / 255)

@@ -13,6 +13,7 @@ from greenfly.errors import GreenflyError, StorageFull, Unavailable
 from greenfly.jobs.backend import Backend
 from greenfly.jobs.lifecycle import Lifecycle
 from greenfly.jobs.roster import READY
+from greenfly.jobs.shards import gather
 from greenfly.replies import Problem, Progress
 from greenfly.store.record import PREDICTION, Record
 from greenfly_worker.claims import claim_batch
@@ -57,6 +58,11 @@ class Runner:
             self._attempt(batch)
         finally:
             self._keeper.held.difference_update(batch)
+        for record in records:
+            self._discard_files(record)
+            if record.parent or record.shards:
+                with suppress(GreenflyError):  # Then the sweep sees to it.
+                    gather(self._jobs, record.folder)
 
     def _attempt(self, batch: list[Held]) -> None:
         """After an error each half is tried again, so that one bad job fails only itself."""
@@ -66,19 +72,26 @@ class Runner:
             log.exception("job=%s broke the device; the worker has to restart", batch[0].record.id)
             raise SystemExit(1) from None
         except Exception as error:
-            if len(batch) == 1:
+            first = batch[0].record
+            # A shard makes its own batches.
+            size = (
+                self._shelf.batch_size(first.request["model"])
+                if first.parent and _is_out_of_memory(error)
+                else len(batch)
+            )
+            if size == 1:
                 self._fail(batch[0], error)
                 return
-            log.warning("job=%s and its batch raised %s; halving the batch", batch[0].record.id, type(error).__name__)
+            log.warning("job=%s and its batch raised %s; halving the batch", first.id, type(error).__name__)
             if _is_out_of_memory(error):
-                self._shelf.limit_batch_size(batch[0].record.request["model"], len(batch) // 2)
+                self._shelf.limit_batch_size(first.request["model"], size // 2)
         else:
             for held, output in zip(batch, outputs, strict=False):
                 self._finish(held, output)
             return
         # Outside the handler, whose traceback holds on to the failed batch's tensors.
-        self._attempt(batch[: len(batch) // 2])
-        self._attempt(batch[len(batch) // 2 :])
+        for half in filter(None, (batch[: len(batch) // 2], batch[len(batch) // 2 :])):
+            self._attempt(half)
 
     def _compute(self, batch: list[Held]) -> list[Output]:
         """Returns nothing if the batch was handed back, or is no longer wanted."""
@@ -86,7 +99,7 @@ class Runner:
         if (state := self._shelf.states[first.request["model"]]) != READY:
             raise Unavailable(state, "model")
         spent = 0.0
-        with closing(TASKS[first.kind](self._shelf, self._backend.files, [held.record for held in batch])) as task:
+        with closing(TASKS[first.kind](self._shelf, self._backend, [held.record for held in batch])) as task:
             while not all(held.lost for held in batch):
                 if self.stopping.is_set():
                     for held in batch:
@@ -129,9 +142,8 @@ class Runner:
         progress = Progress(done=held.progress.total, total=held.progress.total)
         try:
             for name, content in output.files.items():
-                files.write(f"{record.id}/{record.lease}/{name}", content)
-            if not self._persist(lambda: self._jobs.finish(record, output.result, output.request, progress)):
-                self._discard_files(record)
+                files.write(f"{record.output_folder}/{name}", content)
+            self._persist(lambda: self._jobs.finish(record, output.result, output.request, progress))
         except GreenflyError as error:
             self._fail(held, error)
 
@@ -147,11 +159,12 @@ class Runner:
         self._persist(lambda: self._jobs.fail(held.record, problem), despite=(Unavailable, StorageFull))
 
     def _discard_files(self, record: Record) -> None:
-        """Spares a result that the store accepted, though its answer never arrived."""
+        """Removes what this try wrote, unless the store accepted it as the result."""
         with suppress(GreenflyError):
-            stored = self._backend.store.get(record.id)
+            store = self._backend.store
+            stored = store.get(record.id)
             if stored is None or (stored.status, stored.lease) != ("done", record.lease):
-                self._backend.files.remove(f"{record.id}/{record.lease}" if stored else record.id)
+                self._backend.files.remove(record.output_folder if store.get(record.folder) else record.folder)
 
     def _persist(
         self, write: Callable[[], Value], despite: tuple[type[GreenflyError], ...] = (Unavailable,)

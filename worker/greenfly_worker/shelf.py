@@ -6,15 +6,13 @@ import time
 from collections.abc import Callable
 from importlib import import_module
 
-import torch
-
 from greenfly.builtin import BUILTIN_MODELS
 from greenfly.descriptions import ModelDescription
 from greenfly.errors import GreenflyError, InvalidInput, Unavailable
 from greenfly.jobs.roster import LOADING, READY
 from greenfly.model_list import read_model_list
 from greenfly.settings import MEGABYTE, Settings
-from greenfly_models.devices import choose_device, keep_freed_memory, use_exact_float32
+from greenfly_models.devices import choose_device, keep_freed_memory, make_current, use_exact_float32
 from greenfly_models.served import Served, download, load
 
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 10, 300
@@ -33,6 +31,7 @@ class Shelf:
         self.descriptions: dict[str, ModelDescription] = {}
         # Tracing a model patches every module in the process, so no model may run meanwhile.
         self.in_use = threading.RLock()
+        make_current(self.device)
         use_exact_float32()
         keep_freed_memory()
 
@@ -77,8 +76,7 @@ class Shelf:
 
     def _load(self, name: str) -> Served:
         try:
-            if self.device.type == "cuda" and self.device.index is not None:
-                torch.cuda.set_device(self.device)
+            make_current(self.device)
             served = load(name, self._entries[name], self.device)
         except Exception as error:
             raise _NotLoaded(_explain(name, error), "model") from error

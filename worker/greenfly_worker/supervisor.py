@@ -22,6 +22,7 @@ from greenfly.store.record import new_id
 
 MISCONFIGURED = 78  # EX_CONFIG: starting again would not help.
 _HAND_BACK_SECONDS = 8
+_STARTING_SECONDS = 50
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ def supervise(backend: Backend, stop: threading.Event) -> bool:
     while not stop.is_set():
         worker = f"{socket.gethostname()}-{new_id()[:8]}"
         with suppress(GreenflyError):  # So that requests for its models wait instead of being refused.
-            roster.check_in(worker, WorkerNote(models=models))
+            roster.check_in(worker, WorkerNote(models=models), silent_for=_STARTING_SECONDS)
         process = multiprocessing.get_context("spawn").Process(target=_work, args=(worker, backend.settings, pipes))
         process.start()
         while process.is_alive() and not stop.is_set():
@@ -65,8 +66,8 @@ def _work(worker: str, settings: Settings, pipes: PipeSignals | None) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     # Only the supervisor should hear Ctrl-C, so that jobs are handed back and not interrupted.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    # Idle OpenMP threads spin for milliseconds by default, taking cores from the API and from other workers.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    if not pipes:  # Idle OpenMP threads spin for milliseconds, taking cores from other workers on the machine.
+        os.environ.setdefault("GOMP_SPINCOUNT", "20000")
     from tqdm import tqdm
 
     from greenfly_worker.processes import run_celery, run_local

@@ -18,10 +18,9 @@ from greenfly_app.openapi import form_body
 from greenfly_app.presentation import job_response
 from greenfly_app.problems import problem_response
 from greenfly_app.uploads import model_input_png, once_loaded, read_form
-from greenfly_app.waiting import preferred_wait
+from greenfly_app.waiting import WAIT_SECONDS, preferred_wait
 
-WAIT_SECONDS = 60
-_PHOTO = "The photo: JPEG, PNG, WebP, AVIF, BMP, TIFF or GIF."
+_PHOTO = {"image": "The photo: JPEG, PNG, WebP, AVIF, BMP, TIFF or GIF."}
 
 router = APIRouter(tags=["attack"], dependencies=[Depends(refuse_fields_in_query)])
 
@@ -30,7 +29,7 @@ router = APIRouter(tags=["attack"], dependencies=[Depends(refuse_fields_in_query
     "/attack",
     response_model=Job,
     responses={202: {"model": Job, "description": "Not ended yet; follow Location."}},
-    openapi_extra=form_body("image", _PHOTO, attack_form_fields()),
+    openapi_extra=form_body(_PHOTO, attack_form_fields()),
 )
 async def attack(
     request: Request,
@@ -55,7 +54,7 @@ async def attack(
     return await run_in_threadpool(job_response, record, service.files if inline else None, submitted=True)
 
 
-@router.post("/predict", response_model=Predictions, openapi_extra=form_body("image", _PHOTO, fields_of(PredictFields)))
+@router.post("/predict", response_model=Predictions, openapi_extra=form_body(_PHOTO, fields_of(PredictFields)))
 async def predict(request: Request, service: TheService, owner: Owner) -> Response:
     """The model's top five classes, after the same preprocessing as an attack."""
     async with read_form(request, "image") as (file, fields):

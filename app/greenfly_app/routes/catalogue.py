@@ -1,12 +1,15 @@
 """What is served."""
 
+from typing import Any
+
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from greenfly.descriptions import ModelDescription
 from greenfly.errors import NotFound
-from greenfly.fields import AttackDescription, describe_attacks
+from greenfly.fields import AttackDescription, describe_attacks, schemas_of
 from greenfly.jobs.roster import LOADING, READY
+from greenfly.requests import AttackFields
 from greenfly_app.context import Service, TheService
 
 router = APIRouter(tags=["catalogue"])
@@ -31,6 +34,7 @@ class Models(BaseModel):
 
 class Attacks(BaseModel):
     attacks: list[AttackDescription]
+    fields: dict[str, dict[str, Any]] = Field(description="Those that every attack takes.")
 
 
 @router.get("/models", response_model_exclude={"models": {"__all__": {"aliases"}}})
@@ -49,7 +53,7 @@ def get_model(name: str, service: TheService) -> ServedModel | UndescribedModel:
 @router.get("/attacks")
 def list_attacks() -> Attacks:
     """A model's own `defaults` replace these."""
-    return Attacks(attacks=describe_attacks())
+    return Attacks(attacks=describe_attacks(), fields=schemas_of(AttackFields))
 
 
 def _served(service: Service, name: str, state: str) -> ServedModel | UndescribedModel:

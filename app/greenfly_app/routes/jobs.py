@@ -1,10 +1,9 @@
 """The caller's jobs and their files."""
 
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing
-from pathlib import PurePath
-from typing import Annotated
+from typing import IO, Annotated
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
@@ -12,11 +11,18 @@ from starlette.concurrency import run_in_threadpool
 
 from greenfly.errors import NotFound
 from greenfly.replies import Job, JobPage
+from greenfly.settings import MEGABYTE
 from greenfly_app.context import Inline, Owner, OwnJob, Prefer, TheService
 from greenfly_app.presentation import artifacts_of, file_names, job_response, present
 from greenfly_app.waiting import preferred_wait
 
-_MEDIA_TYPES = {".png": "image/png", ".npy": "application/octet-stream"}
+_MEDIA_TYPES = {
+    "png": "image/png",
+    "npy": "application/octet-stream",
+    "html": "text/html",
+    "csv": "text/csv",
+    "zip": "application/zip",
+}
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
@@ -82,5 +88,16 @@ def get_file(record: OwnJob, name: str, extension: str, service: TheService) -> 
         raise NotFound(
             f"This job's files are {', '.join(names)}." if names else f"The job is {record.status}, so it has no files."
         )
-    content = artifacts_of(record, service.files).file(file_name)
-    return Response(content, media_type=_MEDIA_TYPES[PurePath(file_name).suffix])
+    media_type = _MEDIA_TYPES[extension]
+    if record.kind == "attack":
+        return Response(artifacts_of(record, service.files).file(file_name), media_type=media_type)
+    headers = {"Content-Security-Policy": "sandbox"}
+    return StreamingResponse(
+        _chunks(service.files.open(f"{record.output_folder}/{file_name}")), 200, headers, media_type
+    )
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    with file:
+        while chunk := file.read(MEGABYTE):
+            yield chunk

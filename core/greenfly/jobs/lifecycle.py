@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from greenfly.errors import InvalidInput, StorageFull, TooManyJobs
@@ -62,8 +63,13 @@ class Lifecycle:
     def claim(self, job_id: str, worker: str, alone: bool) -> Record | None:
         now = self._store.now()
         lease = {"worker": worker, "lease": new_id(), "due_at": now + self._settings.lease_seconds}
-        running = {"status": "running", "started_at": now, "alone": alone} | lease
-        return self.change(job_id, lambda record: running if record.status == "queued" else None)
+
+        def start(record: Record) -> Changes | None:
+            started_at = (record.shards and record.started_at) or now  # An evaluation began with its first shard.
+            running = {"status": "running", "started_at": started_at, "alone": alone}
+            return running | lease if record.status == "queued" else None
+
+        return self.change(job_id, start)
 
     def renew(self, held: Record, **changes: Any) -> bool:
         """False once the job is no longer this holder's: cancelled, deleted or given to another worker."""
@@ -103,11 +109,20 @@ class Lifecycle:
     def cancel(self, job_id: str) -> None:
         cancelled = self.ending("cancelled")
         self.change(job_id, lambda record: None if record.ended else cancelled)
+        self.remove_shards(job_id)
+
+    def remove_shards(self, evaluation_id: str) -> None:
+        """A worker that holds one finds its lease gone, and stops."""
+        for shard in self._store.scan(f"shards:{evaluation_id}"):
+            self._store.transact(shard.id, lambda _: None)
+            if shard.lease:
+                self.backend.files.remove(shard.output_folder)
 
     def delete(self, job_id: str) -> None:
         """Expires the job first, so that the sweep completes a deletion that is cut short."""
-        self.cancel(job_id)
-        self.change(job_id, lambda _: {"due_at": 0, "retry_key": None, "listed": False})
+        with suppress(StorageFull):  # Removing its files is how room is made.
+            self.cancel(job_id)
+            self.change(job_id, lambda _: {"due_at": 0, "retry_key": None, "listed": False})
         self.backend.files.remove(job_id)
         self._store.transact(job_id, lambda _: None)
 
@@ -140,5 +155,5 @@ class Lifecycle:
 
 
 def _queued_again(record: Record) -> Changes:
-    progress = Progress(total=record.progress.total)
+    progress = record.progress if record.shards else Progress(total=record.progress.total)
     return {"status": "queued", "worker": None, "lease": None, "due_at": None, "progress": progress}

@@ -30,10 +30,10 @@ class Roster:
     def __init__(self, backend: Backend) -> None:
         self._store, self._lease_seconds = backend.store, backend.settings.lease_seconds
 
-    def check_in(self, worker: str, note: WorkerNote) -> None:
-        self._store.put_note(
-            "workers", worker, note.model_copy(update={"seen_at": self._store.now()}).model_dump_json()
-        )
+    def check_in(self, worker: str, note: WorkerNote, silent_for: float = 0) -> None:
+        """`silent_for` covers a new worker's import of torch, which can take a minute from a cold disk."""
+        dated = note.model_copy(update={"seen_at": self._store.now() + silent_for})
+        self._store.put_note("workers", worker, dated.model_dump_json())
 
     def check_out(self, worker: str) -> None:
         self._store.put_note("workers", worker, None)

@@ -8,6 +8,7 @@ import time
 from greenfly.errors import GreenflyError
 from greenfly.jobs.lifecycle import Lifecycle
 from greenfly.jobs.roster import Roster
+from greenfly.jobs.shards import gather
 
 _STRAY_CHECK_SECONDS = 3600
 
@@ -38,14 +39,19 @@ def sweep(jobs: Lifecycle, judge_leases: bool = True) -> None:
     if judge_leases:
         roster.forget_dead()
         for record in due:
-            if not record.ended:
+            if record.worker and not record.ended:
                 jobs.recover(record, only_if_due_by=now)
     # The broker can lose a message. Busy workers look at the queue by themselves.
     if store.count("queued") and any(not worker.busy for worker in roster.workers()):
         jobs.backend.signals.wake_worker()
     for record in due:
-        if record.ended:
+        if record.ended and record.parent:  # A shard lasts as long as its evaluation needs it.
+            jobs.change(record.id, lambda _: {"due_at": now + jobs.backend.settings.job_ttl_seconds})
+            gather(jobs, record.parent)
+        elif record.ended:
             jobs.delete(record.id)
+        elif record.waiting:
+            gather(jobs, record.id)
 
 
 def remove_stray_files(jobs: Lifecycle) -> None:

@@ -16,7 +16,7 @@ TIER_SPAN = 1e10
 PATIENCE_SECONDS = (0, 1, 10, 60)
 WAIT_AND_RUN_BUCKETS = (0.01, 0.05, 0.25, 1, 5, 30, 120, 900, 3600, float("inf"))
 
-Kind = Literal["predict", "attack"]
+Kind = Literal["predict", "attack", "evaluation", "shard"]
 
 
 def new_id() -> str:
@@ -39,13 +39,17 @@ class Record(BaseModel):
     created_at: float = 0
     started_at: float | None = None
     ended_at: float | None = None
-    due_at: float | None = None  # When the lease runs out or, once ended, the job expires.
+    due_at: float | None = None  # When the lease runs out or, once ended, the job expires; the sweep looks then.
     listed: bool = True
 
     worker: str | None = None
     lease: str | None = None  # New for each try; it also names the folder of that try's files.
     alone: bool = False  # Whether a crash now could be no other job's doing.
     crashes: int = 0
+
+    parent: str | None = None  # A shard's evaluation.
+    shards: int = 0
+    waiting: bool = False  # For its shards; no worker may take it yet.
 
     result: dict[str, Any] | None = None
     error: Problem | None = None
@@ -54,6 +58,14 @@ class Record(BaseModel):
     def ended(self) -> bool:
         return self.status in ENDED
 
+    @property
+    def folder(self) -> str:
+        return self.parent or self.id
+
+    @property
+    def output_folder(self) -> str:
+        return f"{self.folder}/{self.lease}"
+
     def indexes(self) -> dict[str, float]:
         """The sorted indexes that list this record, with its score in each."""
         created = self.created_at
@@ -61,10 +73,11 @@ class Record(BaseModel):
             "due": self.due_at,
             f"owner:{self.owner}": created if self.listed else None,
             f"retry:{self.retry_key}": created if self.retry_key else None,
+            f"shards:{self.parent}": created if self.parent else None,
         }
-        if not self.ended:
+        if not (self.ended or self.parent):
             scores |= {"active": created, f"active:{self.owner}": created}
-        if self.status == "queued":
+        if self.status == "queued" and not self.waiting:
             scores |= {
                 "queued": created + PATIENCE_SECONDS[self.tier],
                 "queued-by-tier": created + TIER_SPAN * self.tier,
@@ -79,7 +92,7 @@ class Record(BaseModel):
         if earlier is None or earlier.ended or self.ended_at is None:
             return {}
         tallies = {f"ended:{self.kind}:{self.status}": 1.0}
-        if self.started_at is not None:
+        if self.started_at is not None and not self.parent:
             spans = {"wait": self.started_at - self.created_at, "run": self.ended_at - self.started_at}
             for name, seconds in spans.items():
                 bucket = next(bound for bound in WAIT_AND_RUN_BUCKETS if seconds <= bound)

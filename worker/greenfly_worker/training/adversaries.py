@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from greenfly.parameters import LEVELS, Ddn, Parameters, Pgd
 from greenfly_attacks.geometry import length, nonzero
 from greenfly_attacks.problem import Problem
-from greenfly_attacks.search import run_to_end, search
+from greenfly_attacks.search import search
+from greenfly_attacks.steps import run_to_end
 from greenfly_models.devices import has_fast_bfloat16
 from greenfly_worker.training.loop import Adversary
 

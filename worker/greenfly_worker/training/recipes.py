@@ -33,7 +33,7 @@ RECIPES = {
         shift=0.03,
         flip=True,
         colour=0.2,
-        adversarial_epochs=14,
+        adversarial_epochs=10,
         largest_l2=3,
         early_crop=72,
     ),

@@ -1,0 +1,48 @@
+"""What counts as fooling the model, and which way that lies."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Goal:
+    """For each image, the class to leave or, if `targeted`, the class to reach."""
+
+    classes: Tensor  # N×1
+    targeted: bool
+
+    @property
+    def sign(self) -> int:
+        return -1 if self.targeted else 1
+
+    def rivals(self, logits: Tensor) -> Tensor:
+        return logits.scatter(1, self.classes, -torch.inf)
+
+    def margin(self, logits: Tensor) -> Tensor:
+        """Positive where the goal is met."""
+        return self.sign * (self.rivals(logits).amax(1, keepdim=True) - logits.gather(1, self.classes))
+
+    def margins(self, draws: Tensor) -> Tensor:
+        """N×draws, from N×draws×classes logits."""
+        each_draw = Goal(self.classes.repeat_interleave(draws.shape[1], 0), self.targeted)
+        return each_draw.margin(draws.flatten(0, 1)).view(len(draws), -1)
+
+    def usual_margin(self, draws: Tensor) -> Tensor:
+        """The margin that at least half of the draws reach."""
+        return self.margins(draws).sort(1).values[:, draws.shape[1] // 2, None]
+
+    def towards(self, logits: Tensor, rivals: Tensor) -> Tensor:
+        """Weights on the logits that raise the margin against one rival for each image."""
+        return self._against(torch.zeros_like(logits).scatter_(1, rivals, 1))
+
+    def margin_weights(self, logits: Tensor) -> Tensor:
+        return self.towards(logits, self.rivals(logits).argmax(1, keepdim=True))
+
+    def cross_entropy_weights(self, logits: Tensor, sharpness: float = 1) -> Tensor:
+        """The cross-entropy's derivative without its factor of 1 − p, which a saturated softmax rounds to zero."""
+        return self._against((sharpness * self.rivals(logits)).softmax(1))
+
+    def _against(self, rival_weights: Tensor) -> Tensor:
+        return self.sign * rival_weights.scatter_(1, self.classes, -1)

@@ -1,0 +1,1 @@
+"""Evaluations: a list of attacks over a dataset."""

@@ -1,0 +1,1 @@
+"""Runs an evaluation in shards, and sums them up."""
