@@ -1,11 +1,13 @@
 """Progress and messages, on standard error so that standard output holds only results."""
 
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Column, Table
 
 _SECONDS_BETWEEN_LOG_LINES = 15
 
@@ -19,6 +21,14 @@ def printable(text: object) -> str:
 
 def say(message: str) -> None:
     _console.print(printable(message))
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    """The first row is the heading. In a pipe, lines are never folded."""
+    table = Table(*(Column(heading, overflow="fold") for heading in rows[0]), box=None, pad_edge=False)
+    for row in rows[1:]:
+        table.add_row(*map(printable, row))
+    Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 10_000).print(table)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from greenfly.errors import GreenflyError
-from greenfly_cli import serving, training
+from greenfly_cli import attack, evaluate, serving, training
 
 app = typer.Typer(
     help="Adversarial examples for image classifiers, true of the file returned.",
@@ -15,7 +15,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (serving.serve, serving.worker, training.train, training.export):
+for command in (serving.serve, serving.worker, attack.attack, evaluate.evaluate, training.train, training.export):
     app.command()(command)
 
 
@@ -23,6 +23,13 @@ def main() -> None:
     try:
         app()
     except GreenflyError as error:
-        sys.exit(f"Error: {error.detail}")
+        _fail(error.detail)
     except OSError as error:
-        sys.exit(f"Error: {error}")
+        _fail(str(error))
+
+
+def _fail(message: str) -> None:
+    from greenfly_cli.console import say
+
+    say(f"Error: {message}")
+    sys.exit(1)

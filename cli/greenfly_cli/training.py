@@ -17,7 +17,9 @@ class Adversarial(StrEnum):
 
 def train(
     model: Annotated[str, typer.Argument(help="flower_cnn, mnist_cnn or cifar10_cnn.")],
-    data: Annotated[Path, typer.Option(exists=True, help="Class folders, or MNIST's gzipped IDX files.")],
+    data: Annotated[
+        Path, typer.Option(exists=True, file_okay=False, help="Class folders, or MNIST's gzipped IDX files.")
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the weights.")] = Path("trained"),
     adversarial: Annotated[Adversarial | None, typer.Option(case_sensitive=False, help="Train on this attack.")] = None,
     epsilon: Annotated[float | None, typer.Option(min=1 / 255, help="PGD's ε, or DDN's largest L2 norm.")] = None,

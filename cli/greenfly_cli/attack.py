@@ -1,0 +1,77 @@
+"""`greenfly attack`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from greenfly.fields import attack_form_fields
+from greenfly.requests import tidy_fields
+from greenfly_cli.options import AsJson, Output, Overwrite, Server, taking_fields
+
+
+@taking_fields(attack_form_fields())
+def attack(
+    photos: Annotated[list[Path], typer.Argument(exists=True, help="Photos, or folders of them.")],
+    output: Output = Path("greenfly-out"),
+    server: Server = None,
+    as_json: AsJson = False,
+    overwrite: Overwrite = False,
+    **fields: str | None,
+) -> None:
+    """Attack photos, and write each one's files to OUTPUT/<its name>/. No server is needed."""
+    import json
+
+    from greenfly.artifacts import ATTACK_FILES
+    from greenfly.errors import GreenflyError
+    from greenfly.example import JOB_FILE, refuse_to_overwrite
+    from greenfly.wording import size
+    from greenfly_cli.attackers import attack_here, attack_on_server
+    from greenfly_cli.console import print_table, progress_bar, say
+    from greenfly_cli.photo_list import folders_for
+
+    folders, given = folders_for(photos, output), tidy_fields(fields.items())
+    for folder in () if overwrite else folders.values():
+        refuse_to_overwrite(folder, (*ATTACK_FILES, JOB_FILE))
+
+    entries, rows, failures = [], [["photo", "outcome", "before", "after", "L2", "L∞", "seconds"]], 0
+    with progress_bar("Loading the model") as show:
+
+        def watch(photos_done: float) -> None:
+            show(photos_done, len(folders), f"Attacking: {int(photos_done)} of {len(folders)} done")
+
+        paths = list(folders)
+        for path, example in (
+            attack_on_server(server, paths, given, watch) if server else attack_here(paths, given, watch)
+        ):
+            if isinstance(example, GreenflyError):
+                failures += 1
+                say(f"Error: {path}: {example.detail}")
+                entries.append({"photo": str(path), "status": "failed", "error": {"detail": example.detail}})
+                continue
+            job, result = example.save(folders[path], overwrite), example.result
+            entries.append({"photo": str(path), "folder": str(folders[path])} | job.model_dump(mode="json"))
+            outcome = result.outcome + "".join(
+                f"; transfers to {each.model}" for each in result.transfers if each.transferred
+            )
+            if result.unaware:
+                outcome += f"; unaware: {'fooled' if result.unaware.success else 'not fooled'}"
+            tops = (f"{top[0].label} {top[0].probability:.0%}" for top in (result.before, result.after))
+            rows.append(
+                [
+                    path.name,
+                    outcome,
+                    *tops,
+                    size(result.norms.l2),
+                    size(result.norms.linf, "linf"),
+                    size(result.seconds),
+                ]
+            )
+
+    if as_json:
+        typer.echo(json.dumps(entries, indent=2))
+    elif len(rows) > 1:
+        print_table(rows)
+        say(f"The files are in {output if len(folders) > 1 else next(iter(folders.values()))}")
+    if failures:
+        raise typer.Exit(1)
