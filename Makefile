@@ -2,7 +2,7 @@ PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; 
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
-.PHONY: run setup test test-slow lint lock bench soak
+.PHONY: run setup test test-slow lint lock bench soak study-flowers study-ddn
 
 run: setup
 	$(BIN)/greenfly serve $(ARGS)
@@ -41,3 +41,6 @@ bench: .venv-bench/.installed
 
 soak: setup
 	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+study-flowers study-ddn: study-%: setup
+	$(BIN)/python -m benchmarks.studies.$* $(ARGS)

@@ -1,4 +1,4 @@
-"""Times Greenfly and the peers on the same photos, and writes the tables."""
+"""Times Greenfly and the peers on the same photos."""
 
 import base64
 import math
@@ -25,12 +25,6 @@ weights = "flower_cnn.pth"
 """
 
 
-def cell(value):
-    if isinstance(value, float):
-        return f"{value:,.0f}" if value >= 1000 else f"{value:#.3g}".rstrip(".")
-    return "–" if value is None else str(value)
-
-
 def clock():
     if DEVICE.type == "cuda":
         torch.cuda.synchronize()
@@ -38,8 +32,8 @@ def clock():
 
 
 class Bench:
-    def __init__(self, data, folder, output, scale):
-        self.data, self.folder, self.output, self.scale = data, folder, output, scale
+    def __init__(self, data, folder, scale):
+        self.data, self.folder, self.scale = data, folder, scale
         self.model_list = folder / "models.toml"
         self.model_list.write_text(_OWN_MODELS)
         torch.save(exported_state("flower_cnn", {}), folder / "flower_cnn.pth")
@@ -111,12 +105,3 @@ class Bench:
             sizes = [size for size in (1, 2, 4, 8, 16, 32, 64, 128) if size <= len(photos)]
             self._batch_sizes[key] = min(sizes, key=lambda size: min(seconds_each(size) for _ in range(3)))
         return self._batch_sizes[key]
-
-    def table(self, name, header, rows):
-        """Prints each row as it is measured."""
-        with (self.output / f"{name}.md").open("w") as file:
-            print(f"\n## {name}\n")
-            for part in ([header, ["---"] * len(header)], rows):
-                for row in part:
-                    for stream in (file, None):
-                        print("|", " | ".join(map(cell, row)), "|", file=stream, flush=True)

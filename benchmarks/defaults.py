@@ -1,5 +1,6 @@
 """Every attack with its default parameters, on each of the two main models."""
 
+from benchmarks.output import table
 from greenfly.parameters import ATTACKS
 
 SLOW = ("jsma", "cw", "deepfool", "ddn")
@@ -7,7 +8,7 @@ SLOW = ("jsma", "cw", "deepfool", "ddn")
 
 def run(bench):
     header = ["model", "attack", "fooled", "mean L2", "mean L0", "gradients", "seconds a photo"]
-    bench.table("defaults", header, _rows(bench))
+    table("defaults", header, _rows(bench))
 
 
 def _rows(bench):

@@ -1,5 +1,6 @@
 """Each named attack against every peer that has it, with equal parameters."""
 
+from benchmarks.output import table
 from benchmarks.peers import adversarial_library, then_checked, with_art, with_foolbox, with_torchattacks
 
 EPSILON, STEP = 8 / 255, 2 / 255
@@ -90,7 +91,7 @@ def run(bench):
         "we fooled",
         "our norm ÷ peer's",
     ]
-    bench.table("equal", header, _rows(bench))
+    table("equal", header, _rows(bench))
 
 
 def _rows(bench):

@@ -2,6 +2,7 @@
 
 from matplotlib.figure import Figure
 
+from benchmarks.output import OUTPUT, table
 from benchmarks.peers import adversarial_library, behind_rounding
 from benchmarks.photos import as_batch
 from greenfly_models import accelerate
@@ -25,11 +26,17 @@ HEADER = ["attack", "gradients", "fooled", "L2 ÷ DDN-100's", "seconds a photo",
 
 def run(bench):
     photos, curves = bench.photos("inception_v3", 12), {}
-    bench.table("frontier", HEADER, _untargeted(bench, photos, curves))
-    _draw(curves, bench.output / "frontier.png")
-    bench.table("frontier-targeted", HEADER, _against_ddn(bench, photos.first(bench.count(6)).targeted()))
+    table("frontier", HEADER, _untargeted(bench, photos, curves))
+    _draw(curves, OUTPUT / "frontier.png")
+
+
+def run_headline(bench):
+    """The default attack against DDN-100, on three networks and targeted."""
+    photos = bench.photos("inception_v3", 12)
+    table("headline", HEADER, _against_ddn(bench, photos, alone=bench.count(2)))
+    table("headline-targeted", HEADER, _against_ddn(bench, photos.first(bench.count(6)).targeted()))
     for model, count in (("resnet18", 12), ("flower_cnn", 24)):
-        bench.table(f"frontier-{model}", HEADER, _against_ddn(bench, bench.photos(model, count)))
+        table(f"headline-{model}", HEADER, _against_ddn(bench, bench.photos(model, count)))
 
 
 def _row(name, gradients, judged, reference, timed=True):
@@ -43,23 +50,20 @@ def _row(name, gradients, judged, reference, timed=True):
     )
 
 
-def _against_ddn(bench, photos):
+def _against_ddn(bench, photos, alone=0):
     """Greenfly runs before and after the peer and its two times are averaged, as a machine's speed drifts."""
     ours, reference = bench.greenfly(photos), bench.peer(photos, DDN)
+    singly = alone and bench.peer(photos.first(alone), DDN, 1)
     ours.seconds = (ours.seconds + bench.greenfly(photos).seconds) / 2
     yield _row(f"adversarial-library's DDN, batches of {bench.best_batch_size(photos)}", 100, reference, reference)
     yield _row("`lattice`, default, one photo at a time", ours.gradients, ours, reference)
+    if singly:
+        yield _row("adversarial-library's DDN, one photo at a time", 100, singly, reference)
     return ours, reference
 
 
 def _untargeted(bench, photos, curves):
     default, reference = yield from _against_ddn(bench, photos)
-    yield _row(
-        "adversarial-library's DDN, one photo at a time",
-        100,
-        bench.peer(photos.first(bench.count(1)), DDN, 1),
-        reference,
-    )
     yield _row("our `ddn`", 100, bench.greenfly(photos, len(photos), attack="ddn"), reference)
 
     def point(name, gradients, judged):
@@ -98,6 +102,6 @@ def _draw(curves, path):
         axes.set(xscale="log", xlabel=label)
         axes.xaxis.set_major_formatter("{x:g}")
     figure.axes[0].set(ylabel="L2 ÷ DDN-100's, geometric mean")
-    figure.axes[1].legend()
+    figure.axes[0].legend(loc="upper left", fontsize=8)
     figure.suptitle("Inception v3, untargeted: runs whose every PNG fooled the model")
     figure.savefig(path, dpi=90)

@@ -99,14 +99,19 @@ def load_photos(data, description, model, count):
     return Photos(description, model, pngs, labels)
 
 
+def mnist_test_set(data):
+    images, labels = (
+        np.frombuffer(gzip.decompress((data / f"mnist/t10k-{name}-ubyte.gz").read_bytes()), np.uint8, offset=header)
+        for name, header in (("images-idx3", 16), ("labels-idx1", 8))
+    )
+    return images.reshape(-1, 28, 28, 1), labels
+
+
 def _held_out(data, description):
     """Defaults were tuned on the ImageNet photos at even positions and on training images, never on these."""
     if description.input.channels == 1:
-        images, labels = (
-            np.frombuffer(gzip.decompress((data / f"mnist/t10k-{name}-ubyte.gz").read_bytes()), np.uint8, offset=header)
-            for name, header in (("images-idx3", 16), ("labels-idx1", 8))
-        )
-        yield from zip(images.reshape(-1, 28, 28, 1), labels.tolist(), strict=True)
+        images, labels = mnist_test_set(data)
+        yield from zip(images, labels.tolist(), strict=True)
         return
     imagenet = len(description.classes) == 1000
     paths = sorted(data.glob("imagenet/*/*"))[1::2] if imagenet else sorted(data.glob("flowers/test/*/*"))

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from benchmarks.bench import clock
+from benchmarks.output import table
 from benchmarks.photos import as_batch
 from greenfly.parameters import ATTACKS
 from greenfly_attacks import attack
@@ -20,7 +21,7 @@ SHORT = {"cw": {"steps": 5, "search_steps": 1}, "ddn": {"steps": 5}}
 
 
 def run(bench):
-    bench.table("service", ["measure", "value"], _rows(bench))
+    table("service", ["measure", "value"], _rows(bench))
 
 
 def _rows(bench):
@@ -99,6 +100,8 @@ def _memory(bench, photos):
 
         peaks = [peak_while(stack.submit(photos.pngs[0], attack=name, **SHORT.get(name, {})), 60) for name in ATTACKS]
         yield "worker memory, one photo, the hungriest attack: MB", max(peaks)
+        for job_id in [stack.submit(photos.pngs[0], attack="ddn", steps=5) for _ in range(9)]:
+            stack.job(job_id, wait=60)  # So that the worker has held a full batch at both depths.
         for depth in (100, 1000):
-            job_ids = [stack.submit(photos.pngs[0], attack="ddn") for _ in range(depth)]
+            job_ids = [stack.submit(photos.pngs[0], attack="ddn", steps=20) for _ in range(depth)]
             yield f"worker memory with {depth:,} jobs queued: MB", peak_while(job_ids[-1], 6)

@@ -1,0 +1,1 @@
+"""Two published studies, repeated as evaluations."""
