@@ -25,10 +25,10 @@ def run(bench):
 
 
 def _rows(bench):
-    photos = bench.photos("inception_v3", 16)
+    photos = bench.photos("inception_v3", 24)
     yield from _memory(bench, photos)
     keep_freed_memory()  # As a worker does. This section runs last, since it cannot be undone.
-    for each, size in ((photos, 4), (bench.photos("flower_cnn", 64), 16)):
+    for each, size in ((photos, 4), (bench.photos("flower_cnn", 96), 16)):
         yield from _throughput(bench, each, size)
     with ExitStack() as stacks:
         stores = {"SQLite": bench.stack}

@@ -38,7 +38,8 @@ class Artifacts:
     def file(self, name: str) -> bytes:
         match name:
             case "perturbation.png":
-                return encode_png(self._amplified(), compress=True)
+                sparse = self._result.norms.l0 < self.perturbation.size / 2  # Only then is it worth the time.
+                return encode_png(self._amplified(), compress=sparse)
             case "perturbation.npy":
                 file = io.BytesIO()
                 np.save(file, self.perturbation)

@@ -46,7 +46,7 @@ def load(name: str, entry: ModelEntry | None, device: torch.device) -> Served:
     weight_bytes = sum(tensor.nbytes for tensor in stock.state_dict().values())
     model = tune(stock, example)
     # A plan keeps the weights in several layouts.
-    return Served(description, model, device, batch_size, weight_bytes * (4 if isinstance(model, Plan) else 1))
+    return Served(description, model, device, batch_size, weight_bytes * (3 if isinstance(model, Plan) else 1))
 
 
 def _batch_size(bytes_per_image: int, device: torch.device) -> int:

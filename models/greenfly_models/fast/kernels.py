@@ -25,16 +25,17 @@ class _PackedConvolution:
     def __init__(self, conv: nn.Conv2d, weight: Tensor, padding: Sequence[int], input_shape: Sequence[int]) -> None:
         self._geometry = (list(padding), list(conv.stride), list(conv.dilation), conv.groups)
         self._plain = weight.contiguous()
+        self._layouts: dict[bytes, Tensor] = {}
         self._weights = {1: self._pack(input_shape)}
 
     def _pack(self, input_shape: Sequence[int]) -> Tensor:
         packed: Tensor = _onednn._reorder_convolution_weight(self._plain, *self._geometry, list(input_shape))
-        return packed
+        return self._layouts.setdefault(_onednn._get_mkldnn_serialized_md(packed).numpy().tobytes(), packed)
 
     def __call__(self, images: Tensor, bias: Tensor | None = None, then: str = "none") -> Tensor:
         count = images.shape[0]
-        if count not in self._weights:  # The layout can depend on the batch size; the latest one's is kept.
-            self._weights = {1: self._weights[1], count: self._pack(images.shape)}
+        if count not in self._weights:  # A few layers' layouts depend on the batch size.
+            self._weights[count] = self._pack(images.shape)
         images = images.contiguous(memory_format=torch.channels_last)
         convolve = _onednn._convolution_pointwise.default
         result: Tensor = convolve(images, self._weights[count], bias, *self._geometry, then, [], "")
