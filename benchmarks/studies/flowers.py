@@ -57,7 +57,7 @@ def defended(lab, photos):
         model, field = ("flower_cnn", defence) if ":" in defence else ("flower_cnn_robust", None)
         share = 0.4 if defence.startswith("noise") else 1  # Each of its gradients is eight.
         for name, attack in CLAIMED.items():
-            count = lab.count(share * (5 if attack["attack"] in SLOW else 15), TEST_PHOTOS)
+            count = lab.count(15 * share, TEST_PHOTOS)
             run, _ = lab.evaluate(photos, model, count, attack, defence=field)
             rates = map(percent, (run.success_rate, run.unaware_success_rate))
             yield defence, name, f"{run.attacked} of {count}", *rates, run.mean_l2
