@@ -67,6 +67,7 @@ def test_jobs_survive_a_restart_of_one_part(start, victim):
     assert stack.attack(jpeg(), **QUICK).json()["status"] == "done"
 
 
+@pytest.mark.slow
 def test_jobs_survive_a_restart_of_everything(start, on_redis):
     stack = start(on_redis, lease_seconds=3).ready()
     earlier = stack.attack(jpeg(), inline=True, **QUICK).json()
@@ -175,6 +176,7 @@ def test_a_failed_download_leaves_the_other_models_usable(start, tmp_path):
     assert stack.http.get("/models/inception_v3").json()["status"] == "failed"
 
 
+@pytest.mark.slow
 def test_the_time_limit_and_expiry(start, on_redis):
     stack = start(on_redis, max_job_seconds=1, job_ttl_seconds=1).ready()
     job = stack.attack(jpeg(), **ENDLESS).json()
