@@ -43,3 +43,9 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, 2**29)
         libc.mallopt(mmap_threshold, 2**27)
+
+
+def release_freed_memory() -> None:
+    """For memory that will not be reused: a load's scratch, or the gaps that batches of many sizes leave."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

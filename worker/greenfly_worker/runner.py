@@ -16,6 +16,7 @@ from greenfly.jobs.roster import READY
 from greenfly.jobs.shards import gather
 from greenfly.replies import Problem, Progress
 from greenfly.store.record import PREDICTION, Record
+from greenfly_models.devices import release_freed_memory
 from greenfly_worker.claims import claim_batch
 from greenfly_worker.keeper import Held, Keeper
 from greenfly_worker.shelf import Shelf
@@ -23,6 +24,7 @@ from greenfly_worker.tasks import TASKS, Output
 
 _LOOK_FOR_SHORTER_SECONDS = 0.05
 _OUTAGE_PAUSE_SECONDS = 0.5
+_RELEASE_MEMORY_SECONDS = 15
 
 Value = TypeVar("Value")
 
@@ -37,11 +39,14 @@ class Runner:
         self._keeper = Keeper(worker, self._jobs, self._shelf)
         self._keeper.start()
         self._shelf.prepare_all(self._keeper.models_changed)
-        self._next_look = 0.0
+        self._next_look = self._next_release = 0.0
 
     def work(self) -> None:
         while not self.stopping.is_set() and (batch := self._claim()):
             self._run(batch)
+            if len(batch) > 1 and time.monotonic() > self._next_release:
+                release_freed_memory()
+                self._next_release = time.monotonic() + _RELEASE_MEMORY_SECONDS
 
     def _claim(self, below_tier: int | None = None) -> list[Record]:
         try:

@@ -1,5 +1,6 @@
 """A worker's models: loaded when needed, and kept while they fit its memory budget."""
 
+import gc
 import logging
 import threading
 import time
@@ -12,7 +13,7 @@ from greenfly.errors import GreenflyError, InvalidInput, Unavailable
 from greenfly.jobs.roster import LOADING, READY
 from greenfly.model_list import read_model_list
 from greenfly.settings import MEGABYTE, Settings
-from greenfly_models.devices import choose_device, keep_freed_memory, make_current, use_exact_float32
+from greenfly_models.devices import choose_device, keep_freed_memory, make_current, release_freed_memory, use_exact_float32
 from greenfly_models.served import Served, download, load
 
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 10, 300
@@ -80,6 +81,8 @@ class Shelf:
             served = load(name, self._entries[name], self.device)
         except Exception as error:
             raise _NotLoaded(_explain(name, error), "model") from error
+        gc.collect()  # Traced graphs hold the stock weights in cycles.
+        release_freed_memory()
         self._batch_sizes.setdefault(name, self._settings.batch_size or served.batch_size)
         self.descriptions[name] = served.description
         log.info("Loaded %s on %s, for batches of up to %d", name, self.device, self.batch_size(name))
