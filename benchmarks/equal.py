@@ -43,23 +43,14 @@ def _contests(classes):
             "torchattacks": with_torchattacks("CW", c=1, steps=CW_STEPS, lr=0.01),
         },
     )
-    yield (
-        {"attack": "deepfool"},
-        "l2",
-        {
-            "Foolbox": with_foolbox("L2DeepFoolAttack", steps=50, candidates=min(classes, 10)),
+    peers = {"Foolbox": with_foolbox("L2DeepFoolAttack", steps=50, candidates=min(classes, 10))}
+    if classes <= 10:  # With 1,000 classes, two of these take a gradient for each, and ART takes over a minute a photo.
+        peers |= {
             "ART": with_art("DeepFool", classes, max_iter=50, epsilon=0.02, nb_grads=10, **QUIET),
+            "adversarial-library": adversarial_library("df", steps=50),
+            "torchattacks": with_torchattacks("DeepFool"),
         }
-        # These two take a gradient for every class, which is the same attack only on a small model.
-        | (
-            {
-                "adversarial-library": adversarial_library("df", steps=50),
-                "torchattacks": with_torchattacks("DeepFool"),
-            }
-            if classes <= 10
-            else {}
-        ),
-    )
+    yield {"attack": "deepfool"}, "l2", peers
     yield (
         {"attack": "ddn", "steps": DDN_STEPS},
         "l2",

@@ -57,17 +57,19 @@ class Graphed(nn.Module):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
-        self._captures: dict[torch.Size, _Capture] = {}
-        self._last_shape = torch.Size()
+        self._captures: dict[object, _Capture] = {}
+        self._last_key: object = None
 
     def forward(self, images: Tensor) -> Tensor:
-        repeated, self._last_shape = images.shape == self._last_shape, images.shape
-        capture = self._captures.pop(images.shape, None)
+        # A graph keeps the kernels that it was captured with, so one made under TF32 must not serve an exact pass.
+        key = (images.shape, torch.backends.cudnn.allow_tf32, torch.get_float32_matmul_precision())
+        repeated, self._last_key = key == self._last_key, key
+        capture = self._captures.pop(key, None)
         if capture is None and repeated and images.requires_grad:
             if len(self._captures) >= _KEPT_SHAPES:
                 del self._captures[next(iter(self._captures))]
             capture = _Capture(self.model, images)
         if capture is not None:
-            self._captures[images.shape] = capture
+            self._captures[key] = capture
         logits: Tensor = self.model(images) if capture is None else _Replay.apply(images, capture)
         return logits
