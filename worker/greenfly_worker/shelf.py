@@ -13,7 +13,13 @@ from greenfly.errors import GreenflyError, InvalidInput, Unavailable
 from greenfly.jobs.roster import LOADING, READY
 from greenfly.model_list import read_model_list
 from greenfly.settings import MEGABYTE, Settings
-from greenfly_models.devices import choose_device, keep_freed_memory, make_current, release_freed_memory, use_exact_float32
+from greenfly_models.devices import (
+    choose_device,
+    keep_freed_memory,
+    make_current,
+    release_freed_memory,
+    use_exact_float32,
+)
 from greenfly_models.served import Served, download, load
 
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 10, 300
