@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
-from playwright.sync_api import sync_playwright
 
 from greenfly_models.pretrained import stock_model
 from tests.support.stack import Stack
@@ -74,6 +73,8 @@ def on_redis(request):
 
 @pytest.fixture(scope="session")
 def browser():
+    from playwright.sync_api import sync_playwright  # A GPU machine need not have it.
+
     quiet = [
         "--disable-gpu",
         "--disable-quic",

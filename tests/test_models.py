@@ -46,6 +46,23 @@ def test_the_tuned_model_has_the_stock_logits_and_gradient(stock, name, backward
     assert_alike(tuned, stock(name), images)
 
 
+def test_a_rough_pass_is_near_the_exact_one(stock):
+    images = batch_for("flower_cnn")
+    logits, gradient = logits_and_gradient(accelerate(stock("flower_cnn"), images).rough, images)
+    expected, expected_gradient = logits_and_gradient(stock("flower_cnn"), images)
+    assert (logits - expected).abs().max() < 0.2
+    assert cosine_similarity(gradient, expected_gradient).min() > 0.9
+
+
+def test_a_large_dense_layer_is_planned_too():
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Conv2d(4, 8, 3), nn.Flatten(), nn.Linear(8 * 16 * 16, 512), nn.ReLU()]
+    model, images = nn.Sequential(*layers, nn.Linear(512, 3)), torch.rand(3, 3, 20, 20)
+    fast = accelerate(model, images)
+    assert isinstance(fast, Plan)
+    assert_alike(fast, model, images)
+
+
 def test_inception_is_timms_port_of_torchvisions(stock):
     images = batch_for("inception_v3", 1)
     port = timm.create_model("inception_v3.tv_in1k", pretrained=True).eval()

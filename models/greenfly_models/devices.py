@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -34,6 +36,18 @@ def use_exact_float32() -> None:
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cuda.matmul.allow_tf32 = False
     torch.backends.cudnn.deterministic = True
+
+
+@contextmanager
+def float32_precision(exact: bool) -> Iterator[None]:
+    """Forbids or allows TF32 for a while."""
+    matmul = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest" if exact else "high")
+    try:
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=not exact):
+            yield
+    finally:
+        torch.set_float32_matmul_precision(matmul)
 
 
 def keep_freed_memory() -> None:

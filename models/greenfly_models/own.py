@@ -15,7 +15,7 @@ from greenfly.builtin import BUILTIN_MODELS, IMAGENET_ALIASES, IMAGENET_CLASSES
 from greenfly.descriptions import ModelDescription, Preprocessing
 from greenfly.errors import InvalidInput
 from greenfly.model_list import ModelEntry
-from greenfly.parameters import ATTACKS
+from greenfly.parameters import ATTACKS, budget_defaults
 from greenfly.requests import resolve_parameters
 from greenfly_models.checks import count_classes
 from greenfly_models.hub import hub_weights
@@ -70,7 +70,7 @@ def load_own(name: str, entry: ModelEntry, device: torch.device) -> tuple[nn.Mod
     if len(classes) != count:
         raise InvalidInput(f"classes lists {len(classes)} names, but the model returns {count} logits")
     # Inception's, scaled: larger images have larger L2 budgets and need smaller changes in each value.
-    scaled = {"pgd:l2": {"epsilon": spec.size / 100}, "cw": {"learning_rate": round(1.3 / spec.size, 4)}}
+    scaled = budget_defaults(l2=spec.size / 100) | {"cw": {"learning_rate": round(1.3 / spec.size, 4)}}
     defaults = scaled | built.defaults | entry.defaults
     for key, values in entry.defaults.items():
         attack, _, norm = key.partition(":")

@@ -10,6 +10,7 @@ from greenfly.descriptions import ModelDescription
 from greenfly.model_list import ModelEntry
 from greenfly_models import own
 from greenfly_models.checks import example_images
+from greenfly_models.fast.cuda_graphs import Graphed, padded_size
 from greenfly_models.fast.plan import Plan
 from greenfly_models.fast.tune import tune
 from greenfly_models.pretrained import builtin_weights, stock_model
@@ -45,13 +46,16 @@ def load(name: str, entry: ModelEntry | None, device: torch.device) -> Served:
     batch_size = _batch_size(_bytes_per_image(stock, example), device)
     weight_bytes = sum(tensor.nbytes for tensor in stock.state_dict().values())
     model = tune(stock, example)
+    if isinstance(model, Graphed):
+        model.capture_up_to(batch_size, example)
     # A plan keeps the weights in several layouts.
-    return Served(description, model, device, batch_size, weight_bytes * (3 if isinstance(model, Plan) else 1))
+    return Served(description, model, device, batch_size, weight_bytes * (4 if isinstance(model, Plan) else 1))
 
 
 def _batch_size(bytes_per_image: int, device: torch.device) -> int:
     if device.type == "cuda":
-        fitting = torch.cuda.mem_get_info(device)[0] * _CUDA_MEMORY_SHARE / bytes_per_image
+        room = min(torch.cuda.mem_get_info(device)[0] * _CUDA_MEMORY_SHARE / bytes_per_image, _MAX_BATCH)
+        fitting: float = max((size for size in range(1, int(room) + 1) if size == padded_size(size)), default=1)
     else:
         fitting = max(_CPU_CACHED_BYTES / bytes_per_image, min(_CPU_SHARING_BATCH, _CPU_MOST_BYTES / bytes_per_image))
     return min(max(int(fitting), 1), _MAX_BATCH)

@@ -1,11 +1,11 @@
 """CPU layers that return their own backward function, for the input gradient only.
 
-The forward pass is always float32, so the logits, the ReLU masks and the pooling choices are exact. Given those,
-the backward pass is linear, and running it in bfloat16 leaves the gradient's direction all but unchanged.
+A float32 forward pass makes the logits, the ReLU masks and the pooling choices exact. Given those, the backward
+pass is linear, and running it in bfloat16 leaves the gradient's direction all but unchanged.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,10 +13,15 @@ from torch import Tensor, nn
 Backward = Callable[[Any], Sequence[Any]]
 """From the output's gradient to each input's."""
 Kernel = Callable[..., tuple[Any, Backward]]
-"""Takes the backward pass's dtype (None if there will be none) and the inputs."""
+"""Takes a `Precision` and the inputs."""
 
 _onednn = torch.ops.mkldnn
 _aten = torch.ops.aten
+
+
+class Precision(NamedTuple):
+    forward: torch.dtype
+    backward: torch.dtype | None  # None if there will be no backward pass.
 
 
 class _PackedConvolution:
@@ -47,8 +52,10 @@ class Convolution:
         input_shape, output_shape = shapes
         padding = [int(side) for side in conv.padding]
         self._bias, self._relu = conv.bias, relu
-        self._forward = _PackedConvolution(conv, conv.weight, padding, input_shape)
         weight = conv.weight.to(dtype)
+        self._forward = {
+            each.dtype: _PackedConvolution(conv, each, padding, input_shape) for each in {conv.weight, weight}
+        }
         reach = [step * (size - 1) for step, size in zip(conv.dilation, conv.kernel_size, strict=True)]
         self._transposed: Callable[[Tensor], Tensor]
         if conv.stride == (1, 1):  # The transpose is then a convolution too, which has the faster kernels.
@@ -71,10 +78,25 @@ class Convolution:
                 "",
             )
 
-    def __call__(self, dtype: torch.dtype | None, images: Tensor) -> tuple[Tensor, Backward]:
-        output = self._forward(images, self._bias, "relu" if self._relu else "none")
-        through_relu = _relu_backward(dtype, output) if self._relu else lambda gradient: [gradient]
+    def __call__(self, precision: Precision, images: Tensor) -> tuple[Tensor, Backward]:
+        convolve = self._forward[precision.forward]
+        output = convolve(images.to(precision.forward), self._bias, "relu" if self._relu else "none")
+        through_relu = _relu_backward(precision.backward, output) if self._relu else lambda gradient: [gradient]
         return output, lambda gradient: [self._transposed(*through_relu(gradient))]
+
+
+def linear(layer: nn.Linear, dtype: torch.dtype) -> Kernel:
+    """A large layer is bound by reading its weights, which a stock product also copies on every call."""
+    weight, transposed = (
+        _onednn._reorder_linear_weight(each.contiguous(), None) for each in (layer.weight, layer.weight.to(dtype).T)
+    )
+    bias = layer.bias
+
+    def multiply(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        product: Tensor = _onednn._linear_pointwise.default(rows.to(weight.dtype), weight, bias, "none", [], "")
+        return product
+
+    return lambda _, rows: (multiply(rows, weight, bias), lambda gradient: [multiply(gradient, transposed)])
 
 
 def _relu_backward(dtype: torch.dtype | None, output: Tensor) -> Backward:
@@ -82,20 +104,20 @@ def _relu_backward(dtype: torch.dtype | None, output: Tensor) -> Backward:
     return lambda gradient: [_aten.threshold_backward.default(gradient, mask, 0)]
 
 
-def relu(dtype: torch.dtype | None, values: Tensor) -> tuple[Tensor, Backward]:
+def relu(precision: Precision, values: Tensor) -> tuple[Tensor, Backward]:
     output = values.relu()
-    return output, _relu_backward(dtype, output)
+    return output, _relu_backward(precision.backward, output)
 
 
 def max_pool(pool: nn.MaxPool2d) -> Kernel:
     geometry = (pool.kernel_size, pool.stride, pool.padding, pool.dilation, pool.ceil_mode)
 
-    def kernel(dtype: torch.dtype | None, images: Tensor) -> tuple[Tensor, Backward]:
+    def kernel(precision: Precision, images: Tensor) -> tuple[Tensor, Backward]:
         output, chosen = _aten.max_pool2d_with_indices.default(images, *geometry)
         shape = images.shape
 
         def backward(gradient: Tensor) -> list[Tensor]:
-            like = torch.empty(shape, dtype=dtype, memory_format=torch.channels_last)
+            like = torch.empty(shape, dtype=gradient.dtype, memory_format=torch.channels_last)
             return [_aten.max_pool2d_with_indices_backward.default(gradient, like, *geometry, chosen)]
 
         return output, backward
@@ -103,30 +125,30 @@ def max_pool(pool: nn.MaxPool2d) -> Kernel:
     return kernel
 
 
-def concatenate(dtype: torch.dtype | None, *parts: Tensor) -> tuple[Tensor, Backward]:
+def concatenate(precision: Precision, *parts: Tensor) -> tuple[Tensor, Backward]:
     widths = [part.shape[1] for part in parts]
     return torch.cat(parts, 1), lambda gradient: gradient.split(widths, 1)
 
 
 def split(widths: list[int]) -> Kernel:
-    return lambda dtype, whole: (whole.split(widths, 1), lambda gradients: [torch.cat(gradients, 1)])
+    return lambda _, whole: (whole.split(widths, 1), lambda gradients: [torch.cat(gradients, 1)])
 
 
-def add(dtype: torch.dtype | None, left: Tensor, right: Tensor) -> tuple[Tensor, Backward]:
+def add(precision: Precision, left: Tensor, right: Tensor) -> tuple[Tensor, Backward]:
     return left + right, lambda gradient: [gradient, gradient]
 
 
 def through_autograd(function: Callable[..., Tensor]) -> Kernel:
     """For the cheap operations that have no kernel here."""
 
-    def kernel(dtype: torch.dtype | None, *inputs: Tensor) -> tuple[Tensor, Backward]:
-        with torch.set_grad_enabled(dtype is not None):
-            leaves = [value.detach().requires_grad_() for value in inputs]
+    def kernel(precision: Precision, *inputs: Tensor) -> tuple[Tensor, Backward]:
+        with torch.set_grad_enabled(precision.backward is not None):
+            leaves = [value.detach().float().requires_grad_() for value in inputs]
             output = function(*leaves)
 
         def backward(gradient: Tensor) -> list[Tensor]:
             gradients = torch.autograd.grad(output, leaves, gradient.float(), retain_graph=True)
-            return [each.to(dtype) for each in gradients]
+            return [each.to(precision.backward) for each in gradients]
 
         return output.detach(), backward
 

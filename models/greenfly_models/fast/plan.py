@@ -14,6 +14,8 @@ from torch.fx.passes.shape_prop import ShapeProp
 from greenfly_models.fast import kernels
 from greenfly_models.fast.rewrite import layer_of, sole_user
 
+_LARGE_LINEAR = 2**20  # Weights.
+
 
 @dataclass
 class _Step:
@@ -41,21 +43,26 @@ class Plan(nn.Module):
         for name, reader in last_readers.items():
             reader.last_reads.append(name)
 
-    def forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = _AsOneOperation.apply(images, self, torch.is_grad_enabled() and images.requires_grad)
+    def forward(self, images: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
+        differentiable = torch.is_grad_enabled() and images.requires_grad
+        precision = kernels.Precision(dtype, self.backward_dtype if differentiable else None)
+        logits: Tensor = _AsOneOperation.apply(images, self, precision)
         return logits
 
-    def run(self, images: Tensor, differentiable: bool) -> tuple[Tensor, list[kernels.Backward]]:
+    def rough(self, images: Tensor) -> Tensor:
+        """Quicker where the processor has bfloat16, and too inexact to decide success."""
+        return self.forward(images, self.backward_dtype)
+
+    def run(self, images: Tensor, precision: kernels.Precision) -> tuple[Tensor, list[kernels.Backward]]:
         values, tape = {self._input: images}, []
-        dtype = self.backward_dtype if differentiable else None
         for step in self._steps:
-            output, backward = step.kernel(dtype, *[values[name] for name in step.inputs])
+            output, backward = step.kernel(precision, *[values[name] for name in step.inputs])
             values.update(zip(step.outputs, output if isinstance(output, tuple) else [output], strict=True))
             for name in step.last_reads:
                 del values[name]
-            if differentiable:
+            if precision.backward:
                 tape.append(backward)
-        return values[self._output], tape
+        return values[self._output].float(), tape
 
     def run_backward(self, gradient: Tensor, tape: list[kernels.Backward]) -> Tensor:
         gradients = {self._output: gradient}
@@ -68,9 +75,9 @@ class Plan(nn.Module):
 
 class _AsOneOperation(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, images: Tensor, plan: Plan, differentiable: bool) -> Tensor:
+    def forward(context: Any, images: Tensor, plan: Plan, precision: kernels.Precision) -> Tensor:
         context.plan = plan
-        logits, context.tape = plan.run(images, differentiable)
+        logits, context.tape = plan.run(images, precision)
         return logits
 
     @staticmethod
@@ -85,6 +92,8 @@ def _plan_step(network: fx.GraphModule, node: fx.Node, dtype: torch.dtype) -> _S
         end = user if user and layer_of(network, user, nn.ReLU) else node
         shapes = (_shape(inputs[0]), _shape(node))
         return _Step(kernels.Convolution(conv, end is not node, shapes, dtype), names, [end.name])
+    if (dense := layer_of(network, node, nn.Linear)) and dense.weight.numel() >= _LARGE_LINEAR:
+        return _Step(kernels.linear(dense, dtype), names, [node.name])
     if layer_of(network, node, nn.ReLU):
         return _Step(kernels.relu, names, [node.name])
     if pool := layer_of(network, node, nn.MaxPool2d):

@@ -9,7 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor, fx, nn
 
-from greenfly_models.devices import has_fast_bfloat16
+from greenfly_models.devices import float32_precision, has_fast_bfloat16
 from greenfly_models.fast.cuda_graphs import Graphed
 from greenfly_models.fast.plan import Plan
 from greenfly_models.fast.rewrite import rewrite
@@ -47,15 +47,14 @@ def tune(model: nn.Module, example: Tensor, backward_dtype: torch.dtype | None =
         nonlocal best
         try:
             candidate = build()
-            for _ in range(2 if example.is_cuda else 1):  # A CUDA graph is captured on the second pass.
-                _check(_answers(candidate, example), expected)
+            _check(_answers(candidate, example), expected)
             best = candidate
         except Exception as error:  # A user's model can do anything.
             log.info("Running without %s: %s", stage, re.split(r"\n|\. ", str(error))[0] or type(error).__name__)
 
     attempt("channels-last", lambda: model)
-    if best is model:
-        attempt("graph rewriting", partial(rewrite, model))
+    # Tried even if that failed: it replaces average pooling, the usual cause on a GPU.
+    attempt("graph rewriting", partial(rewrite, model))
     if example.device.type == "cpu" and isinstance(best, fx.GraphModule) and _has_convolutions_to_gain(best):
         dtype = backward_dtype or (torch.bfloat16 if has_fast_bfloat16(example.device) else torch.float32)
         attempt("the CPU kernels", partial(Plan, best, example, dtype))
@@ -74,7 +73,7 @@ def _has_convolutions_to_gain(network: fx.GraphModule) -> bool:
 
 def _answers(model: nn.Module, example: Tensor) -> tuple[Tensor, Tensor]:
     example = example.detach().requires_grad_()
-    with torch.enable_grad():
+    with torch.enable_grad(), float32_precision(exact=True):
         logits = model(example)
         (gradient,) = torch.autograd.grad(logits[:, 0].sum(), example)
     return logits.detach(), gradient
