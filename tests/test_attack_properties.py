@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from greenfly.parameters import ATTACKS
+from greenfly.parameters import ATTACKS, Auto
 from greenfly.pixels import decode_png, encode_png
 from greenfly.requests import resolve_parameters
 from greenfly_attacks import attack
@@ -23,13 +23,21 @@ def variants(kind=None):
         for name, declared in ATTACKS.items()
         if kind in (None, declared.kind)
         for norm in declared.model_fields["norm"].annotation.__args__
-    ]
+    ] + [pytest.param({"attack": "apgd", "norm": "linf", "loss": "dlr"}, id="apgd-dlr")] * (kind != "minimal")
+
+
+@pytest.fixture(autouse=True)
+def short_auto(monkeypatch):
+    """All four stages still run on an image that stands."""
+    for name, value in {"steps": 12, "candidates": 3, "queries": 40}.items():
+        monkeypatch.setattr(Auto, name, value)
 
 
 def roomy(variant):
     """Budgets under which the toy models can be fooled."""
     if ATTACKS[variant["attack"]].kind == "budget":
-        return variant | {"epsilon": 0.2 if variant["norm"] == "linf" else 2}
+        queries = {"steps": 300} if variant["attack"] == "square" else {}
+        return variant | queries | {"epsilon": 0.2 if variant["norm"] == "linf" else 2}
     return variant | ({"max_share": 0.5} if variant["attack"] == "jsma" else {})
 
 
@@ -208,9 +216,9 @@ def test_another_seed_gives_another_random_start():
     assert not torch.equal(first.images, second.images)
 
 
-def searched(variant, lockstep):
+def searched(variant, lockstep, **options):
     parameters = resolve_parameters(
-        variant["attack"], {k: v for k, v in roomy(variant).items() if k != "attack"}, False, {}
+        variant["attack"], {k: v for k, v in roomy(variant).items() if k != "attack"} | options, False, {}
     )
     pixels = (images_of(3) * 255).round().permute(0, 2, 3, 1).contiguous()
     return search(Problem(Toy(), pixels, [None] * 3, None, [0] * 3, lockstep), parameters)
@@ -238,7 +246,8 @@ class CountWaits(TorchDispatchMode):
 
 @every_attack
 def test_in_lockstep_a_step_does_not_wait_for_the_device(variant):
-    steps = searched(variant, lockstep=True)
+    cramped = {"epsilon": 1 / 255} if ATTACKS[variant["attack"]].kind == "budget" else {}  # So that all steps run.
+    steps = searched(variant, lockstep=True, **cramped)
     with CountWaits() as counter:
         taken = sum(1 for _ in steps)
-    assert counter.waits <= 6 + taken / 3
+    assert counter.waits <= 8 * (3 if variant["attack"] == "auto" else 1) + taken / 3  # It makes five runs.

@@ -69,6 +69,7 @@ def test_a_photo_alone_fools_inception(service, stock):
 def test_each_attack_tells_the_truth(local, stock, model, attack, targeted):
     top = local.http.post("/predict", files={"image": jpeg("coffee")}, data={"model": model}).json()["predictions"]
     fields = {"model": model, "attack": attack, "target": top[2]["index"] if targeted else ""}
+    fields |= {"epsilon": 0.15, "steps": 1500} if attack == "square" else {}
     job = local.attack(jpeg("coffee"), {"Prefer": "wait=115"}, **fields).json()
     assert job["result"]["success"] or attack == "fgsm"
     assert "images" not in job["result"]

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from fastapi import Response
 
-from greenfly.artifacts import ATTACK_FILES, ORIGINAL, Artifacts
+from greenfly.artifacts import ORIGINAL, Artifacts, attack_files
 from greenfly.evaluations.results import RESULT_FILES, EvaluationResult
 from greenfly.replies import AttackResult, Job
 from greenfly.store.files import FileStore
@@ -12,7 +12,9 @@ from greenfly.store.record import Record
 
 
 def file_names(record: Record) -> tuple[str, ...]:
-    return () if not record.result else ATTACK_FILES if record.kind == "attack" else RESULT_FILES
+    if not record.result:
+        return ()
+    return attack_files(bool(record.result.get("jpeg"))) if record.kind == "attack" else RESULT_FILES
 
 
 def artifacts_of(record: Record, files: FileStore) -> Artifacts:

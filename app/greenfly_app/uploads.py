@@ -14,8 +14,8 @@ from starlette.datastructures import UploadFile
 from greenfly.descriptions import Preprocessing
 from greenfly.errors import InvalidInput, TooLarge
 from greenfly.jobs.roster import ModelStillLoading
-from greenfly.photos import open_photo
-from greenfly.pixels import encode_png, preprocess
+from greenfly.originals import read_original
+from greenfly.pixels import encode_png
 from greenfly.requests import tidy_fields
 from greenfly.settings import MEGABYTE
 from greenfly.store.files import explain_disk_errors
@@ -67,8 +67,8 @@ async def once_loaded(resolve: Callable[[], Resolved]) -> Resolved:
         await asyncio.sleep(0.2)
 
 
-async def model_input_png(service: Service, file: IO[bytes], spec: Preprocessing) -> bytes:
+async def original_png(service: Service, file: IO[bytes], spec: Preprocessing, full_size: bool = False) -> bytes:
     def decode() -> bytes:
-        return encode_png(preprocess(open_photo(file, service.settings.max_megapixels), spec))
+        return encode_png(read_original(file, spec, service.settings, full_size))
 
     return await to_thread.run_sync(decode, limiter=service.decoders)

@@ -1,21 +1,35 @@
 """A budget in one norm: a random start, a direction, a projection and a way onto the lattice."""
 
+import math
 from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor
 
-from greenfly.parameters import LEVELS, Budget, whole_levels
-from greenfly_attacks.geometry import length, nonzero, round_within, unit
+from greenfly.parameters import LEVELS, Budget, Norm, whole_levels
+from greenfly_attacks.geometry import length, round_within, unit
 from greenfly_attacks.problem import Problem
+from greenfly_attacks.projections import project
+
+_ROOMY_LEVELS, _ROUGH_SHARE = 2, 0.7
 
 
 class Ball(ABC):
+    norm: Norm
+
     def __init__(self, problem: Problem, radius: float) -> None:
         self.problem, self.radius = problem, radius
 
+    def may_be_rough(self, progress: float) -> bool:
+        """Early in a run, if every value can move so far that a rough pass's own error is small beside it."""
+        values = self.problem.originals.shape[1] if self.norm == "l2" else 1
+        return progress < _ROUGH_SHARE and self.radius >= _ROOMY_LEVELS * math.sqrt(values)
+
+    def holds(self, images: Tensor) -> Tensor:
+        return length((images - self.problem.originals).double(), self.norm) <= self.radius
+
     @abstractmethod
-    def random_point(self) -> Tensor: ...
+    def random_point(self, run: int) -> Tensor: ...
 
     @abstractmethod
     def steepest(self, gradient: Tensor) -> Tensor: ...
@@ -29,13 +43,15 @@ class Ball(ABC):
 
 
 class LinfBall(Ball):
+    norm = "linf"
+
     def __init__(self, problem: Problem, radius: float) -> None:
         super().__init__(problem, radius)
         self._lowest = (problem.originals - radius).clamp_(min=0)
         self._highest = (problem.originals + radius).clamp_(max=LEVELS)
 
-    def random_point(self) -> Tensor:
-        return self.problem.clip((2 * self.problem.random(torch.rand) - 1) * self.radius)
+    def random_point(self, run: int) -> Tensor:
+        return self.problem.clip((2 * self.problem.random(torch.rand, run) - 1) * self.radius)
 
     def steepest(self, gradient: Tensor) -> Tensor:
         return gradient.sign()
@@ -48,16 +64,18 @@ class LinfBall(Ball):
 
 
 class L2Ball(Ball):
-    def random_point(self) -> Tensor:
-        distance = self.radius * self.problem.random(torch.rand, 1)
-        return self.problem.clip(distance * unit(self.problem.random(torch.randn)))
+    norm = "l2"
+
+    def random_point(self, run: int) -> Tensor:
+        distance = self.radius * self.problem.random(torch.rand, run, 1)
+        return self.problem.clip(distance * unit(self.problem.random(torch.randn, run)))
 
     def steepest(self, gradient: Tensor) -> Tensor:
         return unit(gradient)
 
     def project(self, images: Tensor) -> Tensor:
-        perturbation = images.sub_(self.problem.originals)
-        return self.problem.clip(perturbation.mul_((self.radius / nonzero(length(perturbation))).clamp_(max=1)))
+        radius = torch.full_like(self.problem.margin, self.radius)
+        return self.problem.clip(project(self.problem, images.sub_(self.problem.originals), radius, "l2"))
 
     def to_lattice(self, images: Tensor) -> Tensor:
         originals = self.problem.originals
@@ -69,4 +87,4 @@ class L2Ball(Ball):
 def ball_of(problem: Problem, budget: Budget) -> Ball:
     if budget.norm == "linf":
         return LinfBall(problem, whole_levels(budget.epsilon))
-    return L2Ball(problem, budget.epsilon * LEVELS)
+    return L2Ball(problem, budget.epsilon * problem.l2_unit)

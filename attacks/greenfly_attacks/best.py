@@ -12,7 +12,7 @@ class Best:
     def __init__(self, problem: Problem) -> None:
         self.images = problem.originals.clone()
         self.cost = torch.full_like(problem.margin, torch.inf)
-        self._lockstep = problem.lockstep
+        self._may_hold = problem.may_hold
 
     @property
     def found(self) -> Tensor:
@@ -22,7 +22,7 @@ class Best:
         """Returns where the attempt is the new best."""
         better = fooled & (cost < self.cost)
         keep = better | (active & ~self.found)
-        if self._lockstep or keep.any():
+        if self._may_hold(keep):
             self.images = torch.where(keep, images, self.images)
         self.cost = torch.where(better, cost, self.cost)
         return better

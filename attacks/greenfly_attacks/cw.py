@@ -10,7 +10,8 @@ from greenfly.parameters import LEVELS, Cw
 from greenfly_attacks.best import Best
 from greenfly_attacks.finish import finish
 from greenfly_attacks.geometry import length, nonzero
-from greenfly_attacks.problem import SEARCH_MARGIN, Problem, Search
+from greenfly_attacks.passes import SEARCH_MARGIN
+from greenfly_attacks.problem import Problem, Search
 
 _MIDDLE = LEVELS / 2
 # tanh spans a little more than the levels, so black and white lie on its slope and not at infinity.

@@ -5,7 +5,8 @@ import torch
 from greenfly.parameters import LEVELS, Deepfool
 from greenfly_attacks.finish import finish
 from greenfly_attacks.geometry import dot, length, nonzero, unit
-from greenfly_attacks.problem import SEARCH_MARGIN, Problem, Search
+from greenfly_attacks.passes import SEARCH_MARGIN
+from greenfly_attacks.problem import Problem, Search
 
 
 def deepfool(problem: Problem, parameters: Deepfool) -> Search:
@@ -27,7 +28,7 @@ def deepfool(problem: Problem, parameters: Deepfool) -> Search:
             gradient = now.gradient(weights, active, more=index < count - 1)
             direction = unit(gradient) if parameters.norm == "l2" else gradient.sign()
             distance = (SEARCH_MARGIN - dot(weights, now.logits)).abs() / nonzero(dot(gradient, direction))
-            if problem.lockstep or (distance < nearest).any():
+            if problem.may_hold(distance < nearest):
                 move = torch.where(distance < nearest, direction, move)
             nearest = nearest.minimum(distance)
         # A nearly flat model would otherwise send the step to infinity.

@@ -1,35 +1,36 @@
 """A model behind an input defence, differentiable for an attacker who knows of the defence."""
 
-import io
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from torch.nn.functional import conv2d, pad
 
 from greenfly.defences import is_random, parse_defence, passes_per_gradient
 from greenfly.parameters import LEVELS
-from greenfly.pixels import as_image
+from greenfly.pixels import decode_jpeg, encode_jpeg
 
 JUDGING_DRAWS = 100
 _JUDGING_SALT = 0x9E3779B9  # The judge's noise is none that the attack has seen.
 _VALUES_JUDGED_AT_ONCE = 1_100_000
 
 Model = Callable[[Tensor], Tensor]
+"""It may have a `rough` method, which is quicker and less exact."""
 
 
 class Defended:
     """Takes N×C×H×W images in [0, 1], and returns N×draws×classes logits. Only noise has more than one draw."""
 
     def __init__(self, model: Model, defence: str | None = None) -> None:
-        self._model = model
+        self._model, self._rough_model = model, getattr(model, "rough", model)
         self._kind, self._strength = parse_defence(defence) if defence else ("", 0.0)
         self.random, self._draws = is_random(defence), passes_per_gradient(defence)
 
-    def sample(self, images: Tensor, generators: Sequence[torch.Generator], draws: int | None = None) -> Tensor:
+    def sample(
+        self, images: Tensor, generators: Sequence[torch.Generator], draws: int | None = None, rough: bool = False
+    ) -> Tensor:
         seen = images
         if self.random:
             seen = torch.cat(
@@ -40,7 +41,7 @@ class Defended:
         elif self._kind:  # The exact value forwards, and a straight-through gradient backwards (BPDA).
             exact = (_as_jpeg if self._kind == "jpeg" else _in_fewer_bits)(images.detach(), int(self._strength))
             seen = exact + (images - images.detach())
-        logits = self._model(seen)
+        logits = (self._rough_model if rough else self._model)(seen)
         return logits.reshape(len(images), -1, logits.shape[1])
 
     @torch.no_grad()
@@ -76,9 +77,6 @@ def _in_fewer_bits(images: Tensor, bits: int) -> Tensor:
 
 
 def _as_jpeg(images: Tensor, quality: int) -> Tensor:
-    decoded = []
-    for pixels in (images * LEVELS).round_().byte().permute(0, 2, 3, 1).cpu().numpy():
-        file = io.BytesIO()
-        as_image(pixels).save(file, "JPEG", quality=quality)
-        decoded.append(np.atleast_3d(np.asarray(Image.open(file))))
+    batch = (images * LEVELS).round_().byte().permute(0, 2, 3, 1).cpu().numpy()
+    decoded = [decode_jpeg(encode_jpeg(pixels, quality)) for pixels in batch]
     return torch.from_numpy(np.stack(decoded)).permute(0, 3, 1, 2).to(images) / LEVELS

@@ -11,15 +11,23 @@ from greenfly.parameters import Lattice, Norm
 from greenfly_attacks.best import Best
 from greenfly_attacks.geometry import length, nonzero, round_within
 from greenfly_attacks.lattice import lattice
-from greenfly_attacks.problem import SEARCH_MARGIN, Problem, Search
+from greenfly_attacks.passes import SEARCH_MARGIN
+from greenfly_attacks.problem import Problem, Search
 from greenfly_attacks.steps import reporting
 
 _TRIES = 10
-_TOLERANCE = 0.03
 
 
-def finish(problem: Problem, images: Tensor, worked: Tensor, norm: Norm, steps: int, confidence: float = 0) -> Search:
-    """Where the float `images` have not `worked`, they are only rounded."""
+def finish(
+    problem: Problem,
+    images: Tensor,
+    worked: Tensor,
+    norm: Norm,
+    steps: int,
+    confidence: float = 0,
+    tolerance: float = 0.03,
+) -> Search:
+    """Where the float `images` have not `worked`, they are only rounded. `tolerance` is a share of the length."""
     best, direction, active = Best(problem), images - problem.originals, worked
     best.images = images.round()
     goal = SEARCH_MARGIN + confidence
@@ -47,14 +55,15 @@ def finish(problem: Problem, images: Tensor, worked: Tensor, norm: Norm, steps: 
         low, low_excess = torch.where(fooled, low, radius), torch.where(fooled, low_excess, excess)
         high, high_excess = torch.where(fooled, radius, high), torch.where(fooled, excess, high_excess)
         between = low + (high - low) * (-low_excess / nonzero(high_excess - low_excess) + 0.05).clamp(0.1, 0.9)
-        beyond = low * (1.03 * -first_excess / nonzero(low_excess - first_excess)).clamp(1.03 + 0.02 * attempt, 2)
+        reach = -first_excess / nonzero(low_excess - first_excess)
+        beyond = low * ((1 + tolerance) * reach).clamp(1 + tolerance + 0.02 * attempt, 2)
         radius = torch.where(best.found, between, beyond)
-        close = (high - low <= _TOLERANCE * high) | (high_excess <= _TOLERANCE * -first_excess / 3)
-        active = active & ~(best.found & close)
+        close = (high - low <= tolerance * high) | (high_excess <= tolerance * -first_excess / 3)
+        active = active & ~(best.found & (close | (norm == "l0")))  # A shorter multiple changes as many values.
         yield steps, steps
 
     # No multiple of the direction works, so a few gradients have to turn it.
     if (stuck := worked & ~best.found).any():
-        repair = lattice(problem, Lattice(steps=5, max_steps=60, confidence=confidence), stuck, direction)
+        repair = lattice(problem, Lattice(norm=norm, steps=5, max_steps=60, confidence=confidence), stuck, direction)
         return torch.where(stuck, (yield from reporting(repair, lambda *_: (steps, steps))), best.images)
     return best.images

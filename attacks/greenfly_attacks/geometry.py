@@ -1,13 +1,14 @@
 """Lengths, directions and rounding, for N×D rows of levels."""
 
 import math
+from collections.abc import Callable
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 from greenfly.parameters import LEVELS, Norm
 
-_ORDERS = {"l0": 0, "l1": 1, "l2": 2, "linf": math.inf}
 _BISECTIONS, _ROUGH_BISECTIONS = 14, 10
 
 
@@ -30,6 +31,13 @@ def unit(rows: Tensor) -> Tensor:
     return rows.div_(length(rows).clamp_(min=1))
 
 
+def steepness(gradient: Tensor, norm: Norm) -> Tensor:
+    """The most that a perturbation of size 1 can gain on a linear model."""
+    if norm == "l2":
+        return nonzero(dot(gradient, unit(gradient)))
+    return nonzero(length(gradient, "l1" if norm == "linf" else "linf") * (LEVELS if norm == "l0" else 1))
+
+
 def dot(left: Tensor, right: Tensor) -> Tensor:
     return (left * right).sum(1, keepdim=True)
 
@@ -43,20 +51,38 @@ def headroom(originals: Tensor, direction: Tensor) -> Tensor:
     return direction.sign().clamp_(min=0).mul_(LEVELS).sub_(originals).abs_()
 
 
+def without_ties(sizes: Tensor) -> Tensor:
+    """Equal values would all pass a threshold at once, and leap over a radius."""
+    return sizes * _ramp(sizes.shape[1], sizes.dtype, sizes.device)
+
+
+@lru_cache(4)
+def _ramp(count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.linspace(1, 0.99, count, dtype=dtype, device=device)
+
+
+def bisect(fits: Callable[[Tensor], Tensor], low: Tensor, high: Tensor, times: int) -> Tensor:
+    """The largest value that `fits`, for each image, halving the range on a logarithmic scale."""
+    for _ in range(times):
+        middle = (low * high).sqrt_()
+        fitting = fits(middle)
+        low, high = torch.where(fitting, middle, low), torch.where(fitting, high, middle)
+    return low
+
+
 def round_within(originals: Tensor, direction: Tensor, radius: Tensor, rough: bool = False) -> Tensor:
     """The largest multiple of `direction` that, once rounded and clipped, is no longer than `radius` in L2."""
     room = headroom(originals, direction)
-    size = direction.abs().mul_(room.clamp(max=1))
+    size = without_ties(direction.abs().mul_(room.clamp(max=1)))
     size /= nonzero(size.amax(1, keepdim=True))
-    # Equal values would all round up at once, and leap over the radius.
-    size *= torch.linspace(1, 0.99, size.shape[1], dtype=size.dtype, device=size.device)
 
     low = torch.full_like(radius, 0.49)  # Nothing moves yet.
     high = 16 * (radius + math.sqrt(size.shape[1])) / length(size).clamp_(min=1)
     moved, allowed = torch.empty_like(size), radius.square()
-    for _ in range(_ROUGH_BISECTIONS if rough else _BISECTIONS):
-        scale = (low * high).sqrt_()
+
+    def fits(scale: Tensor) -> Tensor:
         torch.mul(size, scale, out=moved).round_().clamp_(max=room)
-        fits = moved.square_().sum(1, keepdim=True) <= allowed
-        low, high = torch.where(fits, scale, low), torch.where(fits, high, scale)
-    return size.mul_(low).round_().clamp_(max=room).copysign_(direction)
+        return moved.square_().sum(1, keepdim=True) <= allowed
+
+    scale = bisect(fits, low, high, _ROUGH_BISECTIONS if rough else _BISECTIONS)
+    return size.mul_(scale).round_().clamp_(max=room).copysign_(direction)

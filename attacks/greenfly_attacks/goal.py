@@ -24,14 +24,20 @@ class Goal:
         """Positive where the goal is met."""
         return self.sign * (self.rivals(logits).amax(1, keepdim=True) - logits.gather(1, self.classes))
 
+    def log_odds(self, logits: Tensor) -> Tensor:
+        """Rises and falls with the cross-entropy, but never saturates."""
+        return self.sign * (self.rivals(logits).logsumexp(1, keepdim=True) - logits.gather(1, self.classes))
+
     def margins(self, draws: Tensor) -> Tensor:
-        """N×draws, from N×draws×classes logits."""
-        each_draw = Goal(self.classes.repeat_interleave(draws.shape[1], 0), self.targeted)
-        return each_draw.margin(draws.flatten(0, 1)).view(len(draws), -1)
+        """N×…, from N×…×classes logits."""
+        return self.repeated(draws.shape[1:-1].numel()).margin(draws.flatten(0, -2)).view(draws.shape[:-1])
+
+    def repeated(self, times: int) -> "Goal":
+        return Goal(self.classes.expand(-1, times).reshape(-1, 1), self.targeted)
 
     def usual_margin(self, draws: Tensor) -> Tensor:
-        """The margin that at least half of the draws reach."""
-        return self.margins(draws).sort(1).values[:, draws.shape[1] // 2, None]
+        """N×views, from N×views×draws×classes logits: the margin that at least half of the draws reach."""
+        return self.margins(draws).sort(2).values[..., draws.shape[2] // 2]
 
     def towards(self, logits: Tensor, rivals: Tensor) -> Tensor:
         """Weights on the logits that raise the margin against one rival for each image."""

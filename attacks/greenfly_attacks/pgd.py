@@ -17,13 +17,13 @@ _SAFE_MARGIN = 5
 def pgd(problem: Problem, parameters: Bim | Pgd) -> Search:
     ball, best = ball_of(problem, parameters), Best(problem)
     restarts = parameters.restarts if isinstance(parameters, Pgd) else 1
-    step_size = LEVELS * (parameters.step_size or 0)
+    step_size = (problem.l2_unit if parameters.norm == "l2" else LEVELS) * (parameters.step_size or 0)
 
     for restart in range(restarts):
         active = problem.open & ~best.found
         if restart and not active.any():
             break
-        images = ball.random_point() if isinstance(parameters, Pgd) else problem.originals
+        images = ball.random_point(restart) if isinstance(parameters, Pgd) else problem.originals
         strongest = Best(problem)
         for step in range(parameters.steps):
             if parameters.stop_early:  # Only an 8-bit image is a reason to stop.
@@ -34,7 +34,7 @@ def pgd(problem: Problem, parameters: Bim | Pgd) -> Search:
                 if problem.all_done(active):
                     return best.images
             else:
-                now = problem.forward(images, active)
+                now = problem.forward(images, active, rough=ball.may_be_rough(step / parameters.steps))
                 strongest.offer(images, -now.margin, now.fooled(), active)
             gradient = now.gradient(problem.goal.cross_entropy_weights(now.logits), active)
             images = ball.project(torch.add(images, ball.steepest(gradient), alpha=step_size))

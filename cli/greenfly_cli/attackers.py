@@ -7,12 +7,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from greenfly.artifacts import ADVERSARIAL, ORIGINAL
-from greenfly.defences import passes_per_gradient
+from greenfly.artifacts import ORIGINAL
 from greenfly.errors import GreenflyError, InvalidInput
 from greenfly.example import Example
-from greenfly.photos import open_photo
-from greenfly.pixels import Pixels, encode_png, preprocess
+from greenfly.originals import read_original
+from greenfly.pixels import Pixels, encode_png
 from greenfly.replies import Job, Progress
 from greenfly.requests import resolve_attack
 from greenfly.settings import read_settings
@@ -33,13 +32,13 @@ def attack_here(paths: list[Path], fields: dict[str, Any], watch: Callable[[floa
     from greenfly_worker.attacking import attack_batch
 
     spec = models.shelf.get(request.model).description.input
-    size = max(models.shelf.batch_size(request.model) // passes_per_gradient(request.defence), 1)
+    size = request.batch_size(models.shelf.batch_size(request.model))
     for start in range(0, len(paths), size):
         batch: dict[Path, Pixels] = {}
         for path in paths[start : start + size]:
             try:
                 with path.open("rb") as file:
-                    batch[path] = preprocess(open_photo(file, settings.max_megapixels), spec)
+                    batch[path] = read_original(file, spec, settings, request.full_size)
             except (GreenflyError, OSError) as error:
                 yield path, InvalidInput(str(error))
         if not batch:
@@ -64,7 +63,7 @@ def attack_here(paths: list[Path], fields: dict[str, Any], watch: Callable[[floa
                 request=each.request.flat(),
                 result=each.result,
             )
-            yield path, Example(job, {ORIGINAL: encode_png(pixels), ADVERSARIAL: each.png})
+            yield path, Example(job, {ORIGINAL: encode_png(pixels)} | each.files)
 
 
 def attack_on_server(url: str, paths: list[Path], fields: dict[str, Any], watch: Callable[[float], None]) -> Outcomes:

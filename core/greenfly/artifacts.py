@@ -1,4 +1,4 @@
-"""An attack's files. Two are stored; the rest are drawn from those when asked for, so they cannot disagree."""
+"""An attack's files. The verified ones are stored; the rest are drawn from them on demand, so they cannot disagree."""
 
 import io
 from base64 import b64encode
@@ -14,7 +14,12 @@ from greenfly.replies import AttackResult
 
 ORIGINAL = "original.png"
 ADVERSARIAL = "adversarial.png"
-ATTACK_FILES = (ORIGINAL, ADVERSARIAL, "perturbation.png", "perturbation.npy", "figure.png")
+ADVERSARIAL_JPEG = "adversarial.jpg"
+ATTACK_FILES = (ORIGINAL, ADVERSARIAL, ADVERSARIAL_JPEG, "perturbation.png", "perturbation.npy", "figure.png")
+
+
+def attack_files(with_jpeg: bool) -> tuple[str, ...]:
+    return tuple(name for name in ATTACK_FILES if with_jpeg or name != ADVERSARIAL_JPEG)
 
 
 def amplification(linf: float) -> float:
@@ -23,11 +28,13 @@ def amplification(linf: float) -> float:
 
 
 def amplified(perturbation: NDArray[np.int16], scale: float) -> Pixels:
-    return (perturbation * np.float32(scale) + np.float32(128.5)).astype(np.uint8)
+    picture = np.empty(perturbation.shape, np.uint8)
+    np.add(perturbation * np.float32(scale), np.float32(128.5), out=picture, casting="unsafe")
+    return picture
 
 
-def data_uri(png: bytes) -> str:
-    return f"data:image/png;base64,{b64encode(png).decode()}"
+def data_uri(image: bytes, kind: str = "png") -> str:
+    return f"data:image/{kind};base64,{b64encode(image).decode()}"
 
 
 class Artifacts:
@@ -49,7 +56,8 @@ class Artifacts:
         return self._read_stored(name)
 
     def inline_images(self) -> dict[str, str]:
-        return {name: data_uri(self.file(f"{name}.png")) for name in ("original", "adversarial", "perturbation")}
+        images = {name: data_uri(self.file(f"{name}.png")) for name in ("original", "adversarial", "perturbation")}
+        return images | ({"jpeg": data_uri(self.file(ADVERSARIAL_JPEG), "jpeg")} if self._result.jpeg else {})
 
     @cached_property
     def perturbation(self) -> NDArray[np.int16]:

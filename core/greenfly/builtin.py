@@ -3,6 +3,7 @@
 from importlib.resources import files
 
 from greenfly.descriptions import ModelDescription, Preprocessing
+from greenfly.parameters import budget_defaults
 
 DEFAULT_MODEL = "inception_v3"
 
@@ -19,14 +20,14 @@ INCEPTION_V3 = ModelDescription(
     input=Preprocessing(size=299, resize=342),
     classes=IMAGENET_CLASSES,
     aliases=IMAGENET_ALIASES,
-    defaults={"cw": {"search_steps": 3, "steps": 20, "learning_rate": 0.003}, "pgd:l2": {"epsilon": 3}},
+    defaults={"cw": {"search_steps": 3, "steps": 20, "learning_rate": 0.003}} | budget_defaults(l2=3),
 )
 FLOWER_CNN = ModelDescription(
     name="flower_cnn",
     summary="A three-layer convolutional network for five kinds of flower.",
     input=Preprocessing(size=128, resize=128),
     classes=["daisy", "dandelion", "rose", "sunflower", "tulip"],
-    defaults={"cw": {"learning_rate": 0.01}, "pgd:l2": {"epsilon": 3}},
+    defaults={"cw": {"learning_rate": 0.01}} | budget_defaults(l2=3),
 )
 MNIST_CNN = ModelDescription(
     name="mnist_cnn",
@@ -34,15 +35,14 @@ MNIST_CNN = ModelDescription(
     input=Preprocessing(size=28, resize=28, channels=1),
     classes=[str(digit) for digit in range(10)],
     aliases=[[word] for word in ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]],
-    defaults={attack: {"epsilon": 0.3} for attack in ("fgsm", "bim", "pgd")}
-    | {"pgd:l2": {"epsilon": 2}, "cw": {"learning_rate": 0.3}, "lattice": {"steps": 30}},
+    defaults={"cw": {"learning_rate": 0.3}, "lattice:l2": {"steps": 30}} | budget_defaults(l2=2, linf=0.3),
 )
 CIFAR10_CNN = ModelDescription(
     name="cifar10_cnn",
     summary="Carlini and Wagner's network for CIFAR-10.",
     input=Preprocessing(size=32, resize=32),
     classes=["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"],
-    defaults={"cw": {"learning_rate": 0.01, "initial_c": 0.1}, "pgd:l2": {"epsilon": 0.5}},
+    defaults={"cw": {"learning_rate": 0.01, "initial_c": 0.1}} | budget_defaults(l2=0.5),
 )
 
 FLOWER_CNN_ROBUST = FLOWER_CNN.model_copy(

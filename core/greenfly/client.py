@@ -16,14 +16,16 @@ from typing import IO, Any, Self
 
 from PIL import Image
 
+from greenfly.artifacts import ADVERSARIAL_JPEG
 from greenfly.builtin import DEFAULT_MODEL
 from greenfly.descriptions import ModelDescription
 from greenfly.errors import GreenflyError
 from greenfly.evaluations.dataset import Folder, is_image_name
 from greenfly.evaluations.results import EvaluationResult
 from greenfly.example import Example
+from greenfly.parameters import plain_name
 from greenfly.photos import as_displayed
-from greenfly.pixels import encode_png, preprocess
+from greenfly.pixels import as_pixels, encode_png, preprocess
 from greenfly.replies import ENDED, AttackResult, Job, Prediction, Predictions
 from greenfly.transport import Transport, error_of
 
@@ -48,8 +50,8 @@ class Client:
         """`fields` are those of POST /attack, such as model="flower_cnn", attack="pgd", epsilon="8/255"."""
         job = self._run("/attack", {"image": self._upload(image, fields)}, fields, timeout, watch)
         assert isinstance(job.result, AttackResult)
-        images = (job.result.images or {}).items()
-        return Example(job, {f"{name}.png": b64decode(uri.partition(",")[2]) for name, uri in images})
+        files = {name: b64decode(uri.partition(",")[2]) for name, uri in (job.result.images or {}).items()}
+        return Example(job, {ADVERSARIAL_JPEG if name == "jpeg" else f"{name}.png": files[name] for name in files})
 
     def predict(self, image: Photo, **fields: Value) -> list[Prediction]:
         reply = self._transport.json(
@@ -111,10 +113,13 @@ class Client:
         self.close()
 
     def _upload(self, image: Photo, fields: Mapping[str, Value]) -> bytes:
-        if isinstance(image, Image.Image):  # Far quicker than encoding all of it, and the server would do the same.
-            spec = self._description(str(fields.get("model") or DEFAULT_MODEL).strip()).input
-            return encode_png(preprocess(as_displayed(image.copy()), spec))
-        return image if isinstance(image, bytes) else Path(image).read_bytes()
+        if not isinstance(image, Image.Image):
+            return image if isinstance(image, bytes) else Path(image).read_bytes()
+        photo = as_displayed(image.copy())
+        if plain_name(fields.get("resolution")) == "original":
+            return encode_png(as_pixels(photo))
+        # Far quicker than encoding all of it, and the server would do the same.
+        return encode_png(preprocess(photo, self._description(str(fields.get("model") or DEFAULT_MODEL).strip()).input))
 
     def _run(
         self, path: str, files: Mapping[str, Any], fields: Mapping[str, Value], timeout: float, watch: Watch | None

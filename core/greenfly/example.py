@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from greenfly.artifacts import ADVERSARIAL, ATTACK_FILES, ORIGINAL, Artifacts, data_uri
+from greenfly.artifacts import ADVERSARIAL, ADVERSARIAL_JPEG, ATTACK_FILES, ORIGINAL, Artifacts, attack_files, data_uri
 from greenfly.errors import InvalidInput
 from greenfly.replies import AttackResult, Job
 
@@ -34,7 +34,7 @@ class Example:
 
     @property
     def original(self) -> Image.Image:
-        """As the model saw it."""
+        """As the model saw it or, with resolution="original", upright and at its own size."""
         return Image.open(io.BytesIO(self.file(ORIGINAL)))
 
     @property
@@ -56,9 +56,10 @@ class Example:
             refuse_to_overwrite(folder, (*ATTACK_FILES, JOB_FILE))
         folder.mkdir(parents=True, exist_ok=True)
         (folder / JOB_FILE).unlink(missing_ok=True)  # It must never describe other files than those beside it.
-        for name in ATTACK_FILES:
+        (folder / ADVERSARIAL_JPEG).unlink(missing_ok=True)
+        for name in (names := attack_files(self.result.jpeg is not None)):
             (folder / name).write_bytes(self.file(name))
-        result = self.result.model_copy(update={"files": {name: name for name in ATTACK_FILES}})
+        result = self.result.model_copy(update={"files": {name: name for name in names}})
         job = self.job.model_copy(update={"result": result})
         (folder / JOB_FILE).write_text(job.model_dump_json(indent=2), "utf-8")
         return job

@@ -23,6 +23,7 @@ class AttackDescription(BaseModel):
     summary: str
     parameters: dict[str, dict[str, Any]] = Field(description="A JSON Schema for each, with its default and range.")
     targeted_defaults: dict[str, Any]
+    norm_defaults: dict[str, dict[str, Any]] = Field(description="By norm; they override `targeted_defaults`.")
 
 
 def fields_of(schema: type[BaseModel]) -> list[FormField]:
@@ -50,6 +51,7 @@ def describe_attacks() -> list[AttackDescription]:
             summary=getdoc(attack) or "",
             parameters=schemas_of(attack),
             targeted_defaults=attack.targeted_defaults,
+            norm_defaults=attack.norm_defaults,
         )
         for attack in ATTACKS.values()
     ]

@@ -1,7 +1,7 @@
 """Each attack's parameters, declared once. The form, OpenAPI and the command line derive from these."""
 
 import math
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -32,6 +32,16 @@ Epsilon = Annotated[float, Field(ge=0, le=1000, description="The budget, in [0, 
 Confidence = Annotated[
     float, Field(ge=0, le=1000, description="The logit margin to reach beyond the boundary (κ)."), Fractional
 ]
+StepSize = Annotated[
+    float | None,
+    Field(ge=0, le=2500, description="The length of a step, or of the first if they shrink, in [0, 1] pixel units."),
+    Fractional,
+]
+Gamma = Annotated[
+    float, Field(gt=0, lt=1, description="The share by which the radius changes in a step (γ)."), Fractional
+]
+Restarts = Annotated[int, Field(ge=1, le=1000, description="Random starts to try while the model is not fooled.")]
+Candidates = Annotated[int, Field(ge=2, le=1000, description="Top classes to consider, the label included.")]
 StopEarly = Annotated[bool, Field(description="Stop at the first step that fools the model."), AnyCase]
 NORM = Field(description="How the perturbation is measured.")
 
@@ -61,6 +71,7 @@ class Parameters(BaseModel):
     name: ClassVar[str]
     kind: ClassVar[Literal["budget", "minimal"]] = "minimal"
     targeted_defaults: ClassVar[dict[str, Any]] = {}
+    norm_defaults: ClassVar[dict[str, dict[str, Any]]] = {}
 
     norm: Norm
 
@@ -104,11 +115,7 @@ class Fgsm(Budget):
 
 class Iterated(Budget):
     steps: Steps = 10
-    step_size: Annotated[
-        float | None,
-        Field(ge=0, le=2500, description="The length of a step, in [0, 1] pixel units; 2.5·ε ÷ steps if absent."),
-        Fractional,
-    ] = None
+    step_size: StepSize = None
     stop_early: StopEarly = False
 
     @model_validator(mode="after")
@@ -137,7 +144,7 @@ class Pgd(Iterated):
     name = "pgd"
 
     norm: Annotated[Literal["linf", "l2"], NORM, AnyCase] = "linf"
-    restarts: int = Field(default=1, ge=1, le=1000, description="Random starts to try while the model is not fooled.")
+    restarts: Restarts = 1
 
     @property
     def most_gradients(self) -> int:
@@ -201,7 +208,7 @@ class Deepfool(Parameters):
         Field(ge=0, le=10, description="How far to go past the boundary, as a share of the way."),
         Fractional,
     ] = 0.02
-    candidates: int = Field(default=10, ge=2, le=1000, description="Top classes to consider, the label included.")
+    candidates: Candidates = 10
 
     @property
     def most_gradients(self) -> int:
@@ -216,11 +223,105 @@ class Ddn(Parameters):
     norm: Annotated[Literal["l2"], NORM, AnyCase] = "l2"
     steps: Steps = 100
     initial_radius: Annotated[float, Field(gt=0, le=1000, description="The first radius (ε₀)."), Fractional] = 1.0
-    gamma: Annotated[
-        float,
-        Field(gt=0, lt=1, description="The share by which the radius changes in a step (γ)."),
-        Fractional,
-    ] = 0.05
+    gamma: Gamma = 0.05
+
+    @property
+    def most_gradients(self) -> int:
+        return self.steps
+
+
+class Apgd(Budget):
+    """PGD that chooses its own step size, on the cross-entropy or the targeted DLR loss (Croce and Hein 2020)."""
+
+    name = "apgd"
+
+    norm: Annotated[Literal["linf", "l2"], NORM, AnyCase] = "linf"
+    steps: Steps = 100
+    loss: Annotated[
+        Literal["ce", "dlr"],
+        Field(description="Cross-entropy, or the difference-of-logits ratio towards each candidate class in turn."),
+        AnyCase,
+    ] = "ce"
+    candidates: Candidates = 10
+    restarts: Restarts = 1
+    stop_early: StopEarly = True
+
+    @property
+    def usual_gradients(self) -> int:
+        return self.steps
+
+    @property
+    def most_gradients(self) -> int:
+        return self.steps * self.restarts * (self.candidates - 1 if self.loss == "dlr" else 1)
+
+
+class Square(Budget):
+    """A random search over squares that takes no gradient, so it exposes masking (Andriushchenko et al. 2020)."""
+
+    name = "square"
+
+    norm: Annotated[Literal["linf", "l2"], NORM, AnyCase] = "linf"
+    steps: Steps = 5000
+    initial_share: Annotated[
+        float, Field(gt=0, le=1, description="The share of the image that the first squares cover (p)."), Fractional
+    ] = 0.8
+
+    @property
+    def most_gradients(self) -> int:
+        """A query counts as one against the limit."""
+        return self.steps
+
+
+class Auto(Budget):
+    """The worst case over APGD, targeted APGD, lattice and Square, with nothing to tune: for robustness figures."""
+
+    name = "auto"
+    steps: ClassVar[int] = 100
+    candidates: ClassVar[int] = 10
+    queries: ClassVar[int] = 5000
+
+    norm: Annotated[Literal["linf", "l2"], NORM, AnyCase] = "linf"
+
+    @property
+    def most_gradients(self) -> int:
+        return self.steps * (self.candidates + 1) + self.queries
+
+
+class Fmn(Parameters):
+    """Projected steps inside a ball that shrinks to the decision boundary, in any norm (Pintor et al. 2021)."""
+
+    name = "fmn"
+
+    norm: Annotated[Literal["l2", "linf", "l1", "l0"], NORM, AnyCase] = "l2"
+    steps: Steps = 100
+    step_size: StepSize = None
+    gamma: Gamma = 0.05
+
+    @model_validator(mode="after")
+    def _choose_step_size(self) -> Self:
+        if self.step_size is None:
+            self.step_size = {"l2": 1, "linf": 10, "l1": 3, "l0": 10}[self.norm]
+        return self
+
+    @property
+    def most_gradients(self) -> int:
+        return self.steps
+
+
+class SigmaZero(Parameters):
+    """Changes few values, by descending a smooth stand-in for their count (Cinà et al. 2025)."""
+
+    name = "sigma_zero"
+
+    norm: Annotated[Literal["l0"], NORM, AnyCase] = "l0"
+    steps: Steps = 300
+    step_size: StepSize = 1.0
+    sigma: Annotated[
+        float, Field(ge=1e-9, le=1, description="How smooth the stand-in for the count is (σ)."), Fractional
+    ] = 0.001
+    threshold: Annotated[
+        float, Field(ge=0, le=1, description="Changes under this are dropped at first (τ); it then adapts."), Fractional
+    ] = 0.3
 
     @property
     def most_gradients(self) -> int:
@@ -228,13 +329,16 @@ class Ddn(Parameters):
 
 
 class Lattice(Parameters):
-    """Greenfly's own search among 8-bit images: a small perturbation from few gradients."""
+    """Greenfly's own search among 8-bit images: a small perturbation from few gradients, in any norm."""
 
     name = "lattice"
-    targeted_defaults: ClassVar[dict[str, Any]] = {"steps": 28}
+    targeted_defaults: ClassVar[dict[str, Any]] = {"steps": 20}
+    norm_defaults: ClassVar[dict[str, dict[str, Any]]] = {"linf": {"steps": 30}} | {
+        norm: {"steps": 100} for norm in ("l0", "l1")
+    }
 
-    norm: Annotated[Literal["l2"], NORM, AnyCase] = "l2"
-    steps: Steps = 10
+    norm: Annotated[Literal["l2", "linf", "l1", "l0"], NORM, AnyCase] = "l2"
+    steps: Steps = 8
     max_steps: int = Field(
         default=300,
         ge=1,
@@ -261,6 +365,18 @@ class Lattice(Parameters):
 
 
 ATTACKS: dict[str, type[Parameters]] = {
-    attack.name: attack for attack in (Lattice, Fgsm, Bim, Pgd, Jsma, Cw, Deepfool, Ddn)
+    attack.name: attack
+    for attack in (Lattice, Fgsm, Bim, Pgd, Jsma, Cw, Deepfool, Ddn, Apgd, Square, Auto, Fmn, SigmaZero)
 }
 DEFAULT_ATTACK = Lattice.name
+
+
+def budget_defaults(l2: float, linf: float | None = None) -> dict[str, dict[str, Any]]:
+    """A model's own ε, for every attack that takes one."""
+    defaults: dict[str, dict[str, Any]] = {}
+    for name, attack in ATTACKS.items():
+        if attack.kind == "budget" and linf:
+            defaults[name] = {"epsilon": linf}
+        if attack.kind == "budget" and "l2" in get_args(attack.model_fields["norm"].annotation):
+            defaults[f"{name}:l2"] = {"epsilon": l2}
+    return defaults

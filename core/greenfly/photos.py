@@ -26,7 +26,7 @@ Image.MAX_IMAGE_PIXELS = None
 _SRGB = ImageCms.createProfile("sRGB")
 
 
-def open_photo(file: IO[bytes], max_megapixels: float = DEFAULT_MAX_MEGAPIXELS) -> Image.Image:
+def open_photo(file: IO[bytes], max_megapixels: float = DEFAULT_MAX_MEGAPIXELS, purpose: str = "") -> Image.Image:
     """The first frame as it looks on screen: upright, sRGB, over white."""
     if file.seek(0, io.SEEK_END) == 0:
         raise InvalidInput("The image file is empty.", "image")
@@ -35,7 +35,7 @@ def open_photo(file: IO[bytes], max_megapixels: float = DEFAULT_MAX_MEGAPIXELS) 
         photo: Image.Image = Image.open(file, formats=FORMATS)
         if photo.width * photo.height > max_megapixels * 1e6:
             raise TooLarge(
-                f"The image is {photo.width}×{photo.height}, over the limit of {max_megapixels:g} megapixels.",
+                f"The image is {photo.width}×{photo.height}, over the limit of {max_megapixels:g} megapixels{purpose}.",
                 "image",
             )
         photo.load()

@@ -1,4 +1,4 @@
-"""A model's 8-bit input, as an H×W×C array and as a PNG."""
+"""8-bit images: as H×W×C arrays, as a model's input and as files."""
 
 import io
 import struct
@@ -15,23 +15,41 @@ Pixels = NDArray[np.uint8]
 
 # Beyond this shape, resizing the whole of a thin strip would take memory out of all proportion.
 _MAX_ASPECT_RESIZED_WHOLE = 20
+_MOST_PIXELS_UNFILTERED = 1_000_000
 _PNG_COLOUR_TYPES = {1: 0, 3: 2}
 
 
 def preprocess(photo: Image.Image, spec: Preprocessing) -> Pixels:
     """torchvision's `Resize` and `CenterCrop`, to the pixel. A photo of the input size is left alone."""
-    if photo.mode != (mode := "L" if spec.channels == 1 else "RGB"):
-        photo = photo.convert(mode)
+    photo = in_channels(photo, spec)
     if photo.size != (spec.size, spec.size):
         resample = Image.Resampling[spec.interpolation.upper()]
-        width, height = (int(spec.resize * side / min(photo.size)) for side in photo.size)
-        left, top = round((width - spec.size) / 2), round((height - spec.size) / 2)
-        right, bottom = left + spec.size, top + spec.size
-        if max(width, height) <= _MAX_ASPECT_RESIZED_WHOLE * spec.resize:
-            photo = photo.resize((width, height), resample).crop((left, top, right, bottom))
+        resized, crop = _resize_and_crop(photo.size, spec)
+        if max(resized) <= _MAX_ASPECT_RESIZED_WHOLE * spec.resize:
+            photo = photo.resize(resized, resample).crop(crop)
         else:
-            x, y = photo.width / width, photo.height / height
-            photo = photo.resize((spec.size, spec.size), resample, (left * x, top * y, right * x, bottom * y))
+            photo = photo.resize((spec.size, spec.size), resample, crop_box(photo.size, spec))
+    return as_pixels(photo)
+
+
+def in_channels(photo: Image.Image, spec: Preprocessing) -> Image.Image:
+    mode = "L" if spec.channels == 1 else "RGB"
+    return photo if photo.mode == mode else photo.convert(mode)
+
+
+def _resize_and_crop(size: tuple[int, int], spec: Preprocessing) -> tuple[tuple[int, int], tuple[int, int, int, int]]:
+    width, height = (int(spec.resize * side / min(size)) for side in size)
+    left, top = round((width - spec.size) / 2), round((height - spec.size) / 2)
+    return (width, height), (left, top, left + spec.size, top + spec.size)
+
+
+def crop_box(size: tuple[int, int], spec: Preprocessing) -> tuple[float, float, float, float]:
+    """What the model sees of a photo of this width and height: left, top, right and bottom, in its pixels."""
+    (width, height), (left, top, right, bottom) = _resize_and_crop(size, spec)
+    return left * size[0] / width, top * size[1] / height, right * size[0] / width, bottom * size[1] / height
+
+
+def as_pixels(photo: Image.Image) -> Pixels:
     return np.atleast_3d(np.array(photo))
 
 
@@ -39,16 +57,26 @@ def as_image(pixels: Pixels) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
+def fitted(pixels: Pixels, side: int, sharp: bool = False) -> Pixels:
+    """No longer than `side` either way. `sharp` picks pixels, where averaging would wash a perturbation out."""
+    resample = Image.Resampling.NEAREST if sharp else Image.Resampling.BICUBIC
+    (image := as_image(pixels)).thumbnail((side, side), resample, reducing_gap=None if sharp else 2)
+    return as_pixels(image)
+
+
 def encode_png(pixels: Pixels, compress: bool = False) -> bytes:
     """Built from bare pixels, so it carries none of an upload's metadata.
 
     Pillow always tries every row filter. On a photo that saves a quarter of the bytes, but it took half of
-    all the time that a request spends outside the model.
+    all the time that a request spends outside the model. So only a large image, whose bytes matter, goes to it.
     """
     height, width, channels = pixels.shape
+    file = io.BytesIO()
+    if height * width > _MOST_PIXELS_UNFILTERED:
+        as_image(pixels).save(file, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
+        return file.getvalue()
     unfiltered_rows = np.insert(pixels.reshape(height, -1), 0, 0, axis=1)
     deflate = zlib.compressobj(level=int(compress), strategy=zlib.Z_RLE)
-    file = io.BytesIO()
     file.write(b"\x89PNG\r\n\x1a\n")
     putchunk(file, b"IHDR", struct.pack(">IIBB3x", width, height, 8, _PNG_COLOUR_TYPES[channels]))
     putchunk(file, b"IDAT", deflate.compress(unfiltered_rows.tobytes()), deflate.flush())
@@ -57,4 +85,14 @@ def encode_png(pixels: Pixels, compress: bool = False) -> bytes:
 
 
 def decode_png(png: bytes) -> Pixels:
-    return np.atleast_3d(np.array(Image.open(io.BytesIO(png), formats=["PNG"])))
+    return as_pixels(Image.open(io.BytesIO(png), formats=["PNG"]))
+
+
+def encode_jpeg(pixels: Pixels, quality: int) -> bytes:
+    file = io.BytesIO()
+    as_image(pixels).save(file, "JPEG", quality=quality)
+    return file.getvalue()
+
+
+def decode_jpeg(jpeg: bytes) -> Pixels:
+    return as_pixels(Image.open(io.BytesIO(jpeg), formats=["JPEG"]))

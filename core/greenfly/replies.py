@@ -65,8 +65,20 @@ class Transfer(BaseModel):
     after: Prediction
 
 
+class Jpeg(BaseModel):
+    """adversarial.jpg, decoded and put through the model."""
+
+    quality: int
+    fooled: bool
+    margin: float
+    after: list[Prediction]
+    psnr: float | None = Field(description="Against the original saved at the same quality; null when they are equal.")
+
+
 class AttackResult(BaseModel):
-    success: bool = Field(description="Whether the returned PNG fools the model by a logit margin of 0.001.")
+    success: bool = Field(
+        description="Whether the returned PNG, and with `survive` the JPEG too, fools the model by a margin of 0.001."
+    )
     success_rate: float | None = Field(default=None, description="Over 100 draws of a random defence.")
     already_adversarial: bool
     margin: float = Field(description="How far past the decision boundary the PNG is, in logits.")
@@ -82,6 +94,7 @@ class AttackResult(BaseModel):
     zero_gradient: bool = Field(default=False, description="The first gradient was zero, so a failure proves nothing.")
     unaware: Unaware | None = None
     transfers: list[Transfer] = []
+    jpeg: Jpeg | None = None
     images: dict[str, str] | None = Field(default=None, exclude_if=lambda images: images is None)
     files: dict[str, str] = {}
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from greenfly.builtin import DEFAULT_MODEL
-from greenfly.defences import DefenceName, passes_per_gradient
+from greenfly.defences import DefenceName, parse_defence, passes_per_gradient
 from greenfly.descriptions import ModelDescription
 from greenfly.errors import GreenflyError, InvalidInput
 from greenfly.parameters import ATTACKS, DEFAULT_ATTACK, AnyCase, Parameters
@@ -15,6 +15,31 @@ from greenfly.parameters import ATTACKS, DEFAULT_ATTACK, AnyCase, Parameters
 Describe = Callable[[str], ModelDescription]
 Fields = TypeVar("Fields", bound=BaseModel)
 LEAST_LIKELY: Literal["least_likely"] = "least_likely"
+
+
+def _jpeg_in_full(value: object) -> str | None:
+    if value is None or (text := str(value).strip().lower()) == "none":
+        return None
+    kind, _, quality = text.partition(":")
+    if kind.strip() not in ("jpeg", "jpg"):
+        raise ValueError("should be jpeg and a quality, as in jpeg:75")
+    return f"jpeg:{parse_defence(f'jpeg:{quality}')[1]:g}"
+
+
+def jpeg_quality(survive: str | None) -> int | None:
+    return int(parse_defence(survive)[1]) if survive else None
+
+
+Resolution = Annotated[
+    Literal["model", "original"],
+    Field(description="The size of the returned images: the model's input, or the photo's own."),
+    AnyCase,
+]
+Survive = Annotated[
+    str | None,
+    Field(description="jpeg:75 also returns adversarial.jpg, saved at that quality, which must fool the model too."),
+    BeforeValidator(_jpeg_in_full),
+]
 
 
 class PredictFields(BaseModel):
@@ -41,6 +66,8 @@ class AttackFields(PredictFields):
     transfer_to: str | None = Field(
         default=None, description="Other served models, comma-separated, to try the result on."
     )
+    resolution: Resolution = "model"
+    survive: Survive = None
 
 
 class AttackRequest(BaseModel):
@@ -52,6 +79,20 @@ class AttackRequest(BaseModel):
     defence: str | None = None
     adaptive: bool | None = None
     transfer_to: str | None = None
+    resolution: Resolution = "model"
+    survive: str | None = None
+
+    @property
+    def full_size(self) -> bool:
+        return self.resolution == "original"
+
+    @property
+    def passes_per_step(self) -> int:
+        return passes_per_gradient(self.defence) * (2 if self.survive else 1)
+
+    def batch_size(self, of_the_model: int) -> int:
+        """Photos at their own sizes cannot share a batch."""
+        return 1 if self.full_size else max(of_the_model // self.passes_per_step, 1)
 
     @property
     def other_models(self) -> list[str]:
@@ -95,12 +136,7 @@ def resolve_attack(fields: Mapping[str, Any], describe: Describe, max_gradients:
     if label is not None and label == target:
         raise InvalidInput(f"label and target are both {model.classes[label]}. Choose another target.", "target")
     parameters = resolve_parameters(shared.attack, own, target is not None, model.defaults)
-    if (gradients := parameters.most_gradients * passes_per_gradient(shared.defence)) > max_gradients:
-        raise InvalidInput(
-            f"This attack may take {gradients:,} gradients, over the limit of {max_gradients:,}. Ask for fewer steps.",
-            "steps",
-        )
-    return AttackRequest(
+    request = AttackRequest(
         model=model.name,
         parameters=parameters,
         seed=shared.seed,
@@ -109,7 +145,15 @@ def resolve_attack(fields: Mapping[str, Any], describe: Describe, max_gradients:
         defence=shared.defence,
         adaptive=shared.adaptive if shared.defence else None,
         transfer_to=_served_names(shared.transfer_to or "", describe),
+        resolution=shared.resolution,
+        survive=shared.survive,
     )
+    if (gradients := parameters.most_gradients * request.passes_per_step) > max_gradients:
+        raise InvalidInput(
+            f"This attack may take {gradients:,} gradients, over the limit of {max_gradients:,}. Ask for fewer steps.",
+            "steps",
+        )
+    return request
 
 
 def _served_names(typed: str, describe: Describe) -> str | None:
@@ -129,7 +173,9 @@ def resolve_parameters(
     attack = ATTACKS[name]
     norm = str(given.get("norm", attack.model_fields["norm"].default)).lower()
     defaults = attack.targeted_defaults.copy() if targeted else {}
-    defaults |= model_defaults.get(name, {}) | model_defaults.get(f"{name}:{norm}", {})
+    defaults |= (
+        attack.norm_defaults.get(norm, {}) | model_defaults.get(name, {}) | model_defaults.get(f"{name}:{norm}", {})
+    )
     if "max_steps" in given and "steps" in defaults:  # A default must not conflict with what was asked for.
         defaults["steps"] = min(defaults["steps"], validate(attack, given, name).max_steps)  # type: ignore[attr-defined]
     return validate(attack, defaults | dict(given), name)

@@ -38,6 +38,7 @@ class Settings(BaseSettings):
 
     max_upload_mb: PositiveFloat = 64
     max_megapixels: PositiveFloat = DEFAULT_MAX_MEGAPIXELS
+    max_original_megapixels: PositiveFloat = 64
     max_dataset_mb: PositiveFloat = 8192
     max_dataset_files: PositiveInt = 200_000
     max_queue_depth: PositiveInt = 10_000

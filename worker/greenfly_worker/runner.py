@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
-from typing import TypeVar
 
 import torch
 
@@ -25,8 +24,6 @@ from greenfly_worker.tasks import TASKS, Output
 _LOOK_FOR_SHORTER_SECONDS = 0.05
 _OUTAGE_PAUSE_SECONDS = 0.5
 _RELEASE_MEMORY_SECONDS = 15
-
-Value = TypeVar("Value")
 
 log = logging.getLogger(__name__)
 
@@ -171,15 +168,14 @@ class Runner:
             if stored is None or (stored.status, stored.lease) != ("done", record.lease):
                 self._backend.files.remove(record.output_folder if store.get(record.folder) else record.folder)
 
-    def _persist(
-        self, write: Callable[[], Value], despite: tuple[type[GreenflyError], ...] = (Unavailable,)
-    ) -> Value | None:
+    def _persist(self, write: Callable[[], object], despite: tuple[type[GreenflyError], ...] = (Unavailable,)) -> None:
         """Waits out an outage of the store rather than throw finished work away."""
         while True:
             with suppress(*despite):
-                return write()
+                write()
+                return
             if self.stopping.wait(_OUTAGE_PAUSE_SECONDS):
-                return None
+                return
 
 
 def _is_out_of_memory(error: Exception) -> bool:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from greenfly.artifacts import ADVERSARIAL, ORIGINAL
+from greenfly.artifacts import ORIGINAL
 from greenfly.errors import InvalidInput, NotFound
 from greenfly.evaluations.dataset import Archive
 from greenfly.evaluations.manifest import DATASET, MANIFEST, Manifest
@@ -36,8 +36,8 @@ Task = Generator[Step, None, list[Output]]
 
 def _attack(shelf: Shelf, backend: Backend, batch: list[Record]) -> Task:
     requests = [AttackRequest.from_flat(record.request) for record in batch]
-    attacked = yield from attack_batch(shelf, requests, _originals(shelf, backend, batch))
-    return [Output(each.request.flat(), each.result.model_dump(), {ADVERSARIAL: each.png}) for each in attacked]
+    attacked = yield from attack_batch(shelf, requests, _originals(shelf, backend, batch, requests[0].full_size))
+    return [Output(each.request.flat(), each.result.model_dump(), each.files) for each in attacked]
 
 
 def _predict(shelf: Shelf, backend: Backend, batch: list[Record]) -> Task:
@@ -78,10 +78,11 @@ def _evaluation_of(record: Record, shelf: Shelf, backend: Backend) -> Iterator[E
         yield Evaluation(request, shelf.get(request.model).description, Archive(file, backend.settings), manifest)
 
 
-def _originals(shelf: Shelf, backend: Backend, batch: list[Record]) -> list[Pixels]:
+def _originals(shelf: Shelf, backend: Backend, batch: list[Record], full_size: bool = False) -> list[Pixels]:
     model = shelf.get(batch[0].request["model"]).description
     images = [decode_png(backend.files.read(f"{record.id}/{ORIGINAL}")) for record in batch]
-    if any(image.shape != (model.input.size, model.input.size, model.input.channels) for image in images):
+    sides = images[0].shape[:2] if full_size else (model.input.size, model.input.size)
+    if any(image.shape != (*sides, model.input.channels) for image in images):
         raise InvalidInput(f"The input size of {model.name} changed after this job was queued. Send it again.")
     return images
 

@@ -22,7 +22,7 @@ function control(name, schema) {
   const options = schema.type === "boolean" ? [schema.default, !schema.default] : schema.enum;
   const input = options
     ? el("select", attributes, options.map((value) => el("option", { value: value === schema.default ? "" : value, selected: value === schema.default }, String(value))))
-    : el("input", { ...attributes, autocomplete: "off", list: { defence: "defences", label: "classes" }[name] });
+    : el("input", { ...attributes, autocomplete: "off", list: { defence: "defences", survive: "jpegs", label: "classes" }[name] });
   const label = el("label", { for: attributes.id }, name.replaceAll("_", " "));
   return el("div", { class: "field", "data-field": name }, label, input, el("small", {}, schema.description));
 }
@@ -31,7 +31,7 @@ function showDefaults() {
   const attack = chosen(attacks, "#attack");
   const own = chosen(models, "#model").defaults ?? {};
   const norm = $("#field-norm")?.value || attack.parameters.norm.default;
-  const defaults = { ...($("#target").value && attack.targeted_defaults), ...own[attack.name], ...own[`${attack.name}:${norm}`] };
+  const defaults = { ...($("#target").value && attack.targeted_defaults), ...attack.norm_defaults[norm], ...own[attack.name], ...own[`${attack.name}:${norm}`] };
   for (const input of $("#parameters").querySelectorAll("input")) {
     input.placeholder = readable(defaults[input.name] ?? attack.parameters[input.name].default);
   }

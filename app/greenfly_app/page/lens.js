@@ -22,6 +22,7 @@ export function lens(images) {
     el("span", {}, "adversarial"),
   );
   const set = (name, value) => view.style.setProperty(`--${name}`, value);
+  before.addEventListener("load", () => set("shape", before.naturalWidth / before.naturalHeight));
   let focus = [0.5, 0.5];
 
   function lookAt(across, down) {

@@ -20,13 +20,17 @@ function bars(title, predictions, { before, after }) {
 }
 
 function facts(result) {
-  const { norms, psnr, unaware } = result;
+  const { norms, psnr, unaware, jpeg } = result;
   const lines = [
     [`${figure(norms.l0)} values changed (L0)`, "A pixel has a red, a green and a blue value, each from 0 to 255."],
     [`${levels(norms)}/255 at most (L∞)`, "The largest change to any one value."],
     [`L2 ${figure(norms.l2)}`, "The length of the whole change. Turning one value from black to white has length 1."],
     [`L1 ${figure(norms.l1)}`, "All the changes added up, in the same unit."],
     psnr && [`PSNR ${figure(psnr)} dB, SSIM ${result.ssim.toFixed(4)}`, "How alike the two look. Above about 40 dB, people rarely see a difference."],
+    jpeg && [
+      `As a JPEG of quality ${jpeg.quality}: ${jpeg.fooled ? "fooled" : "not fooled"}`,
+      `The model sees ${jpeg.after[0].label}.${jpeg.psnr ? ` PSNR ${figure(jpeg.psnr)} dB against the original saved the same way.` : ""}`,
+    ],
     result.success_rate !== null && [`Fooled in ${percent(result.success_rate)} of draws`, "The defence is random, so the image was tried 100 times."],
     unaware && [`Unaware of the defence: ${unaware.success ? "fooled" : "not fooled"}`, "The same attack, made without knowing of the defence."],
     result.zero_gradient && ["The gradient was zero", "The model hides its gradient, so a failure proves nothing."],
@@ -71,7 +75,7 @@ export function attackResult({ request, result }, photoName) {
       el(
         "div",
         { class: "trio" },
-        picture(images.original, "Original, as the model sees it"),
+        picture(images.original, request.resolution === "original" ? "Original, at its own size" : "Original, as the model sees it"),
         picture(images.perturbation, `Perturbation, amplified ${figure(result.perturbation_scale)}×`),
         picture(images.adversarial, "Adversarial"),
       ),

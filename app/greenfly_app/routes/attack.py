@@ -17,7 +17,7 @@ from greenfly_app.context import Inline, Owner, Prefer, RetryKey, Service, TheSe
 from greenfly_app.openapi import form_body
 from greenfly_app.presentation import job_response
 from greenfly_app.problems import problem_response
-from greenfly_app.uploads import model_input_png, once_loaded, read_form
+from greenfly_app.uploads import once_loaded, original_png, read_form
 from greenfly_app.waiting import WAIT_SECONDS, preferred_wait
 
 _PHOTO = {"image": "The photo: JPEG, PNG, WebP, AVIF, BMP, TIFF or GIF."}
@@ -48,7 +48,7 @@ async def attack(
             return resolved, describe(resolved.model).input
 
         resolved, spec = await once_loaded(resolve)
-        png = await model_input_png(service, file, spec)
+        png = await original_png(service, file, spec, resolved.full_size)
     record = await run_in_threadpool(submit_attack, service.jobs, owner, resolved, png, key)
     record = await service.waiters.until_ended(record, preferred_wait(prefer, WAIT_SECONDS))
     return await run_in_threadpool(job_response, record, service.files if inline else None, submitted=True)
@@ -62,7 +62,7 @@ async def predict(request: Request, service: TheService, owner: Owner) -> Respon
         model = await once_loaded(lambda: service.roster.describe(resolved.model))
         if not await run_in_threadpool(service.roster.workers):
             raise Unavailable("No worker is running. Start one with `greenfly worker`.")
-        png = await model_input_png(service, file, model.input)
+        png = await original_png(service, file, model.input)
     record = await run_in_threadpool(submit_prediction, service.jobs, owner, resolved, png)
     record = await service.waiters.until_ended(record, WAIT_SECONDS)
     if record.result:

@@ -18,6 +18,7 @@ from greenfly_app.waiting import preferred_wait
 
 _MEDIA_TYPES = {
     "png": "image/png",
+    "jpg": "image/jpeg",
     "npy": "application/octet-stream",
     "html": "text/html",
     "csv": "text/csv",

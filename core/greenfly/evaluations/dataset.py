@@ -12,8 +12,8 @@ from typing import IO, Any
 
 from greenfly.descriptions import Preprocessing
 from greenfly.errors import GreenflyError, InvalidInput, TooLarge, as_unicode
-from greenfly.photos import open_photo
-from greenfly.pixels import Pixels, preprocess
+from greenfly.originals import read_original
+from greenfly.pixels import Pixels
 from greenfly.settings import MEGABYTE, Settings
 
 _IMAGE_NAME = re.compile(r"\.(jpe?g|jpe|jfif|mpo|png|webp|avif|bmp|tiff?|gif|hei[cf])$", re.IGNORECASE)
@@ -55,8 +55,8 @@ class Dataset(ABC):
             raise TooLarge(f"The file is over the limit of {self._settings.max_upload_mb:g} MB.")
         return content
 
-    def pixels(self, name: str, spec: Preprocessing) -> Pixels:
-        return preprocess(open_photo(io.BytesIO(self.read(name)), self._settings.max_megapixels), spec)
+    def pixels(self, name: str, spec: Preprocessing, full_size: bool = False) -> Pixels:
+        return read_original(io.BytesIO(self.read(name)), spec, self._settings, full_size)
 
 
 class Folder(Dataset):

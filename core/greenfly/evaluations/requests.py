@@ -15,6 +15,8 @@ from greenfly.requests import (
     AttackRequest,
     Describe,
     PredictFields,
+    Resolution,
+    Survive,
     resolve_attack,
     tidy_fields,
     validate,
@@ -23,6 +25,7 @@ from greenfly.requests import (
 DEFAULT_ATTACKS = "fgsm,pgd,lattice"
 ALL = "all"
 _MAX_ATTACKS = 100
+_FOR_EACH_ATTACK = {"seed", "defence", "resolution", "survive"}  # Unless it has its own.
 
 
 class EvaluationFields(PredictFields):
@@ -32,6 +35,8 @@ class EvaluationFields(PredictFields):
         '"4/255"}], or names with commas. A target may also be `all` or `random:N`.',
     )
     limit: int | None = Field(default=None, ge=1, description="Use only this many images, from each class in turn.")
+    resolution: Resolution = "model"
+    survive: Survive = None
 
 
 class EvaluationRequest(BaseModel):
@@ -47,7 +52,7 @@ def resolve_evaluation(fields: Mapping[str, Any], describe: Describe, max_gradie
     model, attacks = describe(shared.model), []
     for number, entry in enumerate(parse_attacks(shared.attacks), 1):
         try:
-            own = {"seed": shared.seed, "defence": shared.defence} | tidy_fields(entry.items())
+            own = shared.model_dump(include=_FOR_EACH_ATTACK) | tidy_fields(entry.items())
             attacks.append(_resolve_one(own, model, describe, max_gradients))
         except InvalidInput as error:
             raise InvalidInput(f"Attack {number}: {error.detail}", "attacks") from None

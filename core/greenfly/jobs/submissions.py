@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import IO
 
 from greenfly.artifacts import ORIGINAL
-from greenfly.defences import is_random, passes_per_gradient
+from greenfly.defences import is_random
 from greenfly.errors import GreenflyError
 from greenfly.evaluations.manifest import DATASET, MANIFEST, Manifest
 from greenfly.evaluations.requests import EvaluationRequest
@@ -27,7 +27,7 @@ def digest(*parts: object) -> str:
 
 def submit_attack(jobs: Lifecycle, owner: str, request: AttackRequest, png: bytes, retry_key: str | None) -> Record:
     steps, flat = request.parameters.usual_gradients, request.flat()
-    gradients = steps * passes_per_gradient(request.defence)
+    gradients = steps * request.passes_per_step
     tier = SHORT if gradients <= _SHORT_GRADIENTS else MEDIUM if gradients <= _MEDIUM_GRADIENTS else LONG
     shared = flat | {"seed": None, "label": None, "target": request.target is not None}
     record = Record(
@@ -36,8 +36,8 @@ def submit_attack(jobs: Lifecycle, owner: str, request: AttackRequest, png: byte
         request=flat,
         tier=tier,
         progress=Progress(total=steps),
-        # Long jobs run singly, so that they spread over the workers. Draws of noise fill a batch by themselves.
-        batch_key=None if tier == LONG or is_random(request.defence) else digest(shared),
+        # Whole photos differ in size, and draws of noise fill a batch by themselves.
+        batch_key=None if request.full_size or is_random(request.defence) else digest(shared),
     )
     return _submit(jobs, record, {ORIGINAL: io.BytesIO(png)}, retry_key)
 

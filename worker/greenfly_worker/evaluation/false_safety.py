@@ -7,7 +7,8 @@ from greenfly.evaluations.results import AttackSummary
 from greenfly.parameters import ATTACKS
 
 _HUGE_LINF = 0.5
-_SAME_THREAT = ("norm", "epsilon", "target", "defence", "adaptive")
+_SAME_THREAT = ("norm", "epsilon", "target", "defence", "adaptive", "resolution", "survive")
+_WITH_GRADIENTS = ("bim", "pgd", "apgd")
 
 
 def warnings(attacks: Sequence[AttackSummary], zero_gradients: Sequence[int], stood_unbounded: int) -> Iterator[str]:
@@ -33,8 +34,15 @@ def warnings(attacks: Sequence[AttackSummary], zero_gradients: Sequence[int], st
             yield f"{name} did better without knowing of the defence, so its adaptive figure is too low."
     for (one_name, one), (other_name, other) in permutations(named, 2):
         comparable = all(one.request.get(key) == other.request.get(key) for key in _SAME_THREAT)
-        one_step_and_many = one.request["attack"] == "fgsm" and other.request["attack"] in ("bim", "pgd")
-        if comparable and one_step_and_many and (one.success_rate or 0) > (other.success_rate or 0):
+        if not (comparable and other.request["attack"] in _WITH_GRADIENTS):
+            continue
+        stronger = (one.success_rate or 0) > (other.success_rate or 0)
+        if stronger and one.request["attack"] == "square":
+            yield (
+                f"{one_name} beat {other_name} at the same ε. When a search that takes no gradients wins, "
+                "the gradients are masked or the steps are too few."
+            )
+        if stronger and one.request["attack"] == "fgsm":
             yield (
                 f"{one_name} beat {other_name} at the same ε. When FGSM's one step beats PGD's many, "
                 "the gradients are masked or the steps are too short."

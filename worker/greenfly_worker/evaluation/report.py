@@ -11,12 +11,13 @@ from jinja2 import Environment, StrictUndefined
 
 from greenfly.artifacts import amplification, amplified, data_uri
 from greenfly.evaluations.results import CurvePoint, EvaluationResult
-from greenfly.pixels import decode_png, encode_png
+from greenfly.pixels import Pixels, encode_png, fitted
 from greenfly.wording import percent, setting, size
 from greenfly_worker.evaluation.rows import Attempt, Evaluation
 
 NORM_NAMES = {"l0": "L0", "l1": "L1", "l2": "L2", "linf": "L∞"}
 _MOST_CURVES_NAMED = 10
+_LARGEST_PICTURE = 400
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Example:
     file: str
     label: int
     attempt: Attempt
-    png: bytes
+    pictures: list[str]  # The original, the perturbation and the result, as data URIs.
 
 
 def settings_of(request: dict[str, Any]) -> str:
@@ -42,17 +43,16 @@ def render_report(evaluation: Evaluation, result: EvaluationResult, examples: li
         result=result,
         norm_names=NORM_NAMES,
         charts={norm: _chart(result, norm) for norm in result.worst_case.curves},
-        examples=[
-            (each, _pictures(evaluation, each)) for each in sorted(examples, key=lambda each: each.attack_number)
-        ],
+        examples=sorted(examples, key=lambda each: each.attack_number),
     )
 
 
-def _pictures(evaluation: Evaluation, example: Example) -> list[str]:
-    original = evaluation.pixels(example.file)
-    perturbation = np.subtract(decode_png(example.png), original, dtype=np.int16)
-    shown = amplified(perturbation, amplification(example.attempt.norms.linf))
-    return [data_uri(png) for png in (encode_png(original), encode_png(shown, compress=True), example.png)]
+def pictures_of(original: Pixels, adversarial: Pixels, linf: float) -> list[str]:
+    change = amplified(np.subtract(adversarial, original, dtype=np.int16), amplification(linf))
+    return [
+        data_uri(encode_png(fitted(pixels, _LARGEST_PICTURE, sharp=pixels is change), compress=pixels is change))
+        for pixels in (original, change, adversarial)
+    ]
 
 
 def _chart(result: EvaluationResult, norm: str) -> str:

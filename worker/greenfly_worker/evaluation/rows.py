@@ -21,8 +21,8 @@ class Evaluation:
     dataset: Dataset
     manifest: Manifest
 
-    def pixels(self, file: str) -> Pixels:
-        return self.dataset.pixels(self.manifest.enclosing + file, self.model.input)
+    def pixels(self, file: str, full_size: bool = False) -> Pixels:
+        return self.dataset.pixels(self.manifest.enclosing + file, self.model.input, full_size)
 
 
 class Attempt(BaseModel):

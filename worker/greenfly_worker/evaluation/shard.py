@@ -2,19 +2,20 @@
 
 import zipfile
 from collections.abc import Generator, Iterator, Mapping
+from pathlib import PurePath
 from typing import Any
 
 from greenfly.defences import passes_per_gradient
 from greenfly.errors import InvalidInput, TooLarge, UnsupportedFormat
 from greenfly.evaluations.requests import requests_for
 from greenfly.parameters import Pgd
-from greenfly.pixels import Pixels
+from greenfly.pixels import Pixels, as_image, preprocess
 from greenfly.requests import AttackRequest
 from greenfly.store.files import FileStore
-from greenfly_attacks.steps import Step
-from greenfly_worker.attacking import Attacked, attack_batch
+from greenfly_attacks.steps import Run, Step
 from greenfly_worker.evaluation.rows import IMAGES, ROWS, Attempt, Evaluation, Row, Trial
-from greenfly_worker.predicting import predict_batch
+from greenfly_worker.finding import Found, find_examples
+from greenfly_worker.predicting import predict_batch, try_transfer
 from greenfly_worker.shelf import Shelf
 
 # Free to change every pixel at will, any working attack fools any model that is not constant.
@@ -43,14 +44,17 @@ class _Chunk:
     def __init__(
         self, shelf: Shelf, evaluation: Evaluation, images: list[tuple[str, int | None]], archive: zipfile.ZipFile
     ) -> None:
-        self._shelf, self._request, self._archive = shelf, evaluation.request, archive
+        self._shelf, self._evaluation, self._request, self._archive = shelf, evaluation, evaluation.request, archive
         self._class_count, self._labelled = len(evaluation.model.classes), evaluation.manifest.labels != "model"
         self._predictions: dict[tuple[str | None, int], list[int]] = {}
         self.rows = [Row(file=file, label=-1 if label is None else label) for file, label in images]
         self._pixels: list[Pixels] = []
+        full_size = any(attack.get("resolution") == "original" for attack in self._request.attacks)
         for row in self.rows:
             try:
-                self._pixels.append(evaluation.pixels(row.file))
+                self._pixels.append(
+                    preprocess(as_image(evaluation.pixels(row.file, full_size)), evaluation.model.input)
+                )
             except (InvalidInput, TooLarge, UnsupportedFormat) as error:
                 row.skipped = error.detail
         self._readable = [row for row in self.rows if not row.skipped]
@@ -68,8 +72,10 @@ class _Chunk:
                 model=self._request.model, parameters=_UNBOUNDED, defence=self._request.defence, adaptive=True
             )
             tried = [(place, request) for place in range(len(self._readable))][:_IMAGES_TRIED_UNBOUNDED]
-            for place, attacked in (yield from self._attack(tried)):
-                self._readable[place].stands_at_any_epsilon = not attacked.result.success
+            for batch in self._batches(tried):
+                yield from (run := self._attack(batch)[1])
+                for (place, _), found in zip(batch, run.result, strict=True):
+                    self._readable[place].stands_at_any_epsilon = not found.verdict.success
 
     def _run_attack(self, number: int, attack: Mapping[str, Any]) -> Work:
         defence, seed = attack.get("defence"), attack["seed"]
@@ -91,12 +97,14 @@ class _Chunk:
         attempts: list[list[Attempt]] = [[] for _ in self._readable]
         seen = []
         for batch in self._batches(wanted):
-            for place, attacked in (yield from self._attack(batch)):
-                row, predicted = self._readable[place], attacked.result.before[0].index
+            originals, run = self._attack(batch)
+            yield from run
+            for (place, _), original, found in zip(batch, originals, run.result, strict=True):
+                row, predicted = self._readable[place], int(found.verdict.before.argmax())
                 row.label = predicted if row.label < 0 else row.label
                 seen.append(predicted)
                 if before is not None or predicted == row.label:
-                    attempts[place].append(self._record(number, row, attacked))
+                    attempts[place].append(self._record(number, row, original, found, run.seconds / len(batch)))
         before = self._predictions.setdefault((defence, seed), seen)
         for row, predicted, own in zip(self._readable, before, attempts, strict=True):
             row.trials.append(Trial(predicted=predicted, attempts=own))
@@ -116,37 +124,37 @@ class _Chunk:
 
     def _batches(self, wanted: list[tuple[int, AttackRequest]]) -> Iterator[list[tuple[int, AttackRequest]]]:
         if wanted:
-            size = max(self._shelf.batch_size(self._request.model) // passes_per_gradient(wanted[0][1].defence), 1)
+            size = wanted[0][1].batch_size(self._shelf.batch_size(self._request.model))
             yield from (wanted[start : start + size] for start in range(0, len(wanted), size))
 
-    def _attack(self, wanted: list[tuple[int, AttackRequest]]) -> Generator[Step, None, list[tuple[int, Attacked]]]:
-        found = []
-        for batch in self._batches(wanted):
-            places, requests = zip(*batch, strict=True)
-            attacked = yield from attack_batch(
-                self._shelf, requests, [self._pixels[p] for p in places], with_ssim=False
-            )
-            found += list(zip(places, attacked, strict=True))
-        return found
+    def _attack(self, batch: list[tuple[int, AttackRequest]]) -> tuple[list[Pixels], Run[list[Found]]]:
+        # A whole photo is read again when its turn comes, as a batch of them would not fit in memory.
+        originals = [
+            self._evaluation.pixels(self._readable[place].file, True) if request.full_size else self._pixels[place]
+            for place, request in batch
+        ]
+        served = self._shelf.get(self._request.model)
+        return originals, Run(find_examples(served, [request for _, request in batch], originals))
 
-    def _record(self, number: int, row: Row, attacked: Attacked) -> Attempt:
-        result, target, png = attacked.result, attacked.request.target, None
+    def _record(self, number: int, row: Row, original: Pixels, found: Found, seconds: float) -> Attempt:
+        verdict, target = found.verdict, found.request.target
         assert not isinstance(target, str)
-        if result.success:
-            png = (
-                f"{number}-{attacked.request.parameters.name}/{row.file}{'' if target is None else f'.to-{target}'}.png"
-            )
-            self._archive.writestr(png, attacked.png)
+        stem = f"{number}-{found.request.parameters.name}/{row.file}{'' if target is None else f'.to-{target}'}"
+        for name, content in found.files.items() if verdict.success else ():
+            self._archive.writestr(stem + PurePath(name).suffix, content)
         return Attempt(
             target=target,
-            success=result.success,
-            predicted=result.after[0].index,
-            norms=result.norms,
-            gradients=result.gradients,
-            seconds=result.seconds,
-            zero_gradient=result.zero_gradient,
-            unaware_success=result.unaware.success if result.unaware else None,
-            transferred={each.model: each.transferred for each in result.transfers},
-            c=result.details.get("c"),
-            png=png,
+            success=verdict.success,
+            predicted=int(verdict.after[0].argmax()),
+            norms=verdict.norms,
+            gradients=verdict.gradients,
+            seconds=seconds,
+            zero_gradient=verdict.zero_gradient,
+            unaware_success=found.unaware.success if found.unaware else None,
+            transferred={
+                name: try_transfer(self._shelf.get(name), original, found.pixels).transferred
+                for name in found.request.other_models
+            },
+            c=verdict.details.get("c"),
+            png=f"{stem}.png" if verdict.success else None,
         )

@@ -8,10 +8,11 @@ from collections.abc import Generator, Sequence
 
 from greenfly.errors import InvalidInput
 from greenfly.evaluations.results import RESULT_FILES, EvaluationResult, Skipped
+from greenfly.pixels import decode_png
 from greenfly.store.files import FileStore
 from greenfly_attacks.steps import Step
 from greenfly_worker.evaluation.false_safety import warnings
-from greenfly_worker.evaluation.report import Example, render_report
+from greenfly_worker.evaluation.report import Example, pictures_of, render_report
 from greenfly_worker.evaluation.rows import IMAGES, ROWS, Evaluation, Row
 from greenfly_worker.evaluation.statistics import AttackTally, WorstCaseTally
 from greenfly_worker.evaluation.table import COLUMNS, lines_of
@@ -42,7 +43,7 @@ def summarise(
     evaluation: Evaluation, files: FileStore, shard_folders: Sequence[str], folder: str
 ) -> Generator[Step, None, EvaluationResult]:
     report_path, table_path, archive_path = (f"{folder}/{name}" for name in RESULT_FILES)
-    totals, examples, count = _Totals(evaluation), _Examples(), len(evaluation.manifest.images)
+    totals, examples, count = _Totals(evaluation), _Examples(evaluation), len(evaluation.manifest.images)
     with (
         files.create(table_path) as table_file,
         files.create(archive_path) as archive_file,
@@ -87,7 +88,8 @@ def summarise(
 class _Examples:
     """The first successes of each attack, from different classes."""
 
-    def __init__(self) -> None:
+    def __init__(self, evaluation: Evaluation) -> None:
+        self._evaluation = evaluation
         self.kept: list[Example] = []
         self._counts: Counter[int] = Counter()
         self._shown: set[tuple[int, int]] = set()
@@ -97,6 +99,8 @@ class _Examples:
             attempt = next((each for each in trial.attempts if each.png), None)
             wanted = self._counts[number] < _EXAMPLES_EACH and (number, row.label) not in self._shown
             if attempt and attempt.png and wanted and len(self.kept) < _MOST_EXAMPLES:
-                self.kept.append(Example(number, row.file, row.label, attempt, images.read(attempt.png)))
+                full_size = self._evaluation.request.attacks[number - 1].get("resolution") == "original"
+                pair = self._evaluation.pixels(row.file, full_size), decode_png(images.read(attempt.png))
+                self.kept.append(Example(number, row.file, row.label, attempt, pictures_of(*pair, attempt.norms.linf)))
                 self._counts[number] += 1
                 self._shown.add((number, row.label))

@@ -33,7 +33,7 @@ def adversary(method: Method, budget: float, steps: int) -> Adversary:
         # No claim is made about these examples, so they can be found in low precision.
         with torch.autocast(images.device.type, torch.bfloat16, enabled=has_fast_bfloat16(images.device)):
             problem = Problem(lambda batch: network(batch).float(), pixels, labels.tolist(), None, seeds)
-            perturbation = run_to_end(search(problem, parameters)).flatten(1) - problem.originals
+            perturbation = run_to_end(search(problem, parameters)) - problem.originals
         if method == "ddn":
             perturbation *= (LEVELS * radius / nonzero(length(perturbation))).clamp(max=1)
         return problem.as_images(problem.originals + perturbation) / LEVELS

@@ -1,0 +1,121 @@
+"""The search in L2.
+
+A minimal 8-bit perturbation is sparse: a few thousand values, each moved by one level. So the search keeps a
+running average of gradients, rounds the multiple of it that has the wanted length, and steers that length to
+the decision boundary by secant steps.
+"""
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from greenfly.parameters import LEVELS
+from greenfly_attacks.geometry import dot, length, round_within, steepness, unit
+from greenfly_attacks.lattice.walk import Walk, taper
+
+
+@dataclass(frozen=True)
+class _Gait:
+    """Each pair runs from the start of a descent to its end."""
+
+    weight: tuple[float, float]  # Of a new gradient in the average.
+    sharpness: tuple[float, float]  # Of the softmax over the rivals; it has reached its end by half way.
+    first_sharpness: float
+    opening: float  # The first radius, as a share of the linear estimate.
+    damping: float  # Of the secant step.
+    trust: float  # The share of a turn's predicted gain that is counted on.
+    stickiness: float  # Favours the values that have moved already.
+    caution: float  # Holds back this share of the newest gradient for one step.
+    overshoot: float  # How far past the boundary to aim at first, as a share of the way there.
+    aim: float = 0.007  # The same, at the end.
+    leeway: float = 0.2  # How far beyond the best radius to roam at first.
+    rough_share: float = 0.4  # Of the steps, which only have to find the direction.
+
+
+_UNTARGETED = _Gait(
+    (0.8, 0.13), (3.2, 2.7), 1.7, 1.2, damping=0.6, trust=0.65, stickiness=0.08, caution=0.15, overshoot=0.3
+)
+_TARGETED = _Gait(
+    (0.5, 0.11), (0.25, 2), 0.45, 1.1, damping=0.5, trust=0.8, stickiness=0.2, caution=0.24, overshoot=0.06
+)
+_POLISHING = replace(_UNTARGETED, weight=(0.3, 0.03), overshoot=0, aim=0.002, leeway=0, rough_share=0)
+
+_SCOUTING_STEPS, _POLISHING_STEPS = 7, 16
+_SCOUTING_OPENINGS = (1.2, 2.5, 1.7)
+_WEIGHT_POWER, _ROAMING_SHARE = 0.6, 0.3
+_MOST_SHRINKAGE, _MOST_GROWTH = 0.6, 1.35
+
+
+def walk_by_scaling(walk: Walk, start: Tensor | None) -> Iterator[None]:
+    """One descent settles within a dozen steps, so a larger budget goes on trying other rival classes."""
+    problem, steps, descent = walk.problem, walk.parameters.steps, _Descent(walk)
+    gait, extra_steps = _TARGETED if problem.goal.targeted else _UNTARGETED, walk.parameters.max_steps - steps
+    scouts = min((steps - _POLISHING_STEPS) // _SCOUTING_STEPS, problem.logits.shape[1] - 1)
+    if problem.goal.targeted or scouts < 2:
+        gait = replace(gait, aim=min(gait.aim, 0.2 / steps), weight=(gait.weight[0], min(gait.weight[1], 3 / steps)))
+        yield from descent.run(gait if start is None else replace(gait, rough_share=0), steps, extra_steps, start)
+        return
+    for scout in range(scouts):
+        # A rival may only come into its own farther out, so scouts start wide and close in by degrees.
+        scouting = replace(gait, opening=_SCOUTING_OPENINGS[scout % 3], leeway=1.5)
+        walk.rule_out_rival((yield from descent.run(scouting, _SCOUTING_STEPS)))
+    walk.ruled_out.zero_()
+    yield from descent.run(_POLISHING, steps - scouts * _SCOUTING_STEPS, extra_steps, resume=True)
+
+
+class _Descent:
+    def __init__(self, walk: Walk) -> None:
+        self._walk, self._best_direction = walk, torch.zeros_like(walk.problem.originals)
+        self._longest = LEVELS * walk.problem.originals.shape[1] ** 0.5
+
+    def run(
+        self, gait: _Gait, steps: int, extra_steps: int = 0, start: Tensor | None = None, resume: bool = False
+    ) -> Generator[None, None, Tensor]:
+        """Takes up to `extra_steps` more for the images that are not yet fooled. Returns the last logits."""
+        walk, problem, best, active = self._walk, self._walk.problem, self._walk.best, self._walk.active
+        images, direction = (best.images, self._best_direction) if resume else (problem.originals, None)
+        radius = length(images - problem.originals)
+        for step in range(steps + extra_steps + 1):
+            share, rough = step / max(steps - 1, 1), 0 < step <= gait.rough_share * steps
+            now = problem.forward(images, active, differentiable=step < steps + extra_steps, rough=rough)
+            perturbation = images - problem.originals
+            size = length(perturbation)
+            if not rough:
+                kept = walk.offer(images, size, now) | ~best.found
+                if direction is not None and not extra_steps:
+                    self._best_direction = torch.where(kept, direction, self._best_direction)
+            if step >= steps:
+                active = active & ~best.found
+                if step == steps + extra_steps or not active.any():
+                    break
+
+            first, last = gait.sharpness
+            sharpness = gait.first_sharpness if direction is None else first * (last / first) ** min(2 * share, 1)
+            gradient = walk.gradient(now, active, sharpness)
+            newest = unit(gradient)
+            if direction is None:
+                heading = direction = newest if start is None else unit(start)
+                radius = (gait.opening * walk.whole_way / steepness(gradient, "l2")).clamp(1, self._longest / 16)
+            else:
+                weight, to_go = taper(*gait.weight, share, _WEIGHT_POWER), walk.to_go(now)
+                direction = unit(direction.lerp(newest, weight))
+                heading = direction.sub(newest, alpha=gait.caution * weight)
+                heading.addcdiv_(perturbation, size.clamp(min=1), value=gait.stickiness * min(share, 1))
+                if step < steps:
+                    turned = round_within(problem.originals, heading, size, rough=True)
+                    to_go = to_go - gait.trust * dot(gradient, turned.sub_(perturbation))
+                roaming = taper(1, 0, share / _ROAMING_SHARE)
+                aim = gait.aim * max(1, 2 + step - steps) + gait.overshoot * roaming
+                radius = self._next_radius(radius, to_go, gait.damping * walk.growth(to_go, aim))
+                leeway = gait.leeway * (taper(1, 0, share) if gait.leeway > 1 else roaming)
+                radius = radius.minimum(0.997 * (1 + leeway) * best.cost).clamp(min=1)
+            images = problem.originals + round_within(problem.originals, heading, radius)
+            yield
+        return now.logits
+
+    def _next_radius(self, radius: Tensor, to_go: Tensor, growth: Tensor) -> Tensor:
+        wanted = radius * (1 + growth).clamp(_MOST_SHRINKAGE, _MOST_GROWTH)
+        one_more_value = (radius.square() + 1.01).sqrt()
+        return torch.where(to_go > 0, wanted.maximum(one_more_value), wanted).clamp(max=self._longest)
