@@ -19,10 +19,15 @@ _OWN_MODELS = """
 [models.resnet18]
 timm = "resnet18.a1_in1k"
 
+[models.vit_tiny]
+timm = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
+
 [models.flower_dense]
 architecture = "flower_cnn"
 weights = "flower_cnn.pth"
 """
+_STEADY_SECONDS = 15  # A run this long is not repeated.
+CONTEST = ["model", "attack", "peer", "its seconds", "ours", "speed-up", "it fooled", "we fooled", "our norm ÷ its"]
 
 
 def clock():
@@ -32,8 +37,8 @@ def clock():
 
 
 class Bench:
-    def __init__(self, data, folder, scale):
-        self.data, self.folder, self.scale = data, folder, scale
+    def __init__(self, data, folder, scale, models=None):
+        self.data, self.folder, self.scale, self._models = data, folder, scale, models
         self.model_list = folder / "models.toml"
         self.model_list.write_text(_OWN_MODELS)
         torch.save(exported_state("flower_cnn", {}), folder / "flower_cnn.pth")
@@ -48,6 +53,10 @@ class Bench:
 
     def count(self, usual):
         return math.ceil(usual * self.scale)
+
+    def each(self, **usual_counts):
+        """The photos for each of these models that was asked for."""
+        return (self.photos(name, count) for name, count in usual_counts.items() if name in (self._models or [name]))
 
     def photos(self, name, usual_count):
         own = read_model_list(self.model_list)
@@ -77,6 +86,30 @@ class Bench:
         judged = photos.judge(pngs, seconds, sum(result["gradients"] for result in results) / len(results))
         assert all(fooled for fooled, result in zip(judged.fooled, results, strict=True) if result["success"])
         return judged
+
+    def contest(self, photos, fields, norm, peers, batch_size=None, known=None):
+        """Rows under CONTEST. A short run is timed before and after the peers, as a machine's speed drifts."""
+        clients, known = batch_size or len(photos), {} if known is None else known
+        self.greenfly(photos, clients, attack="bim", steps=2)  # Choosing the peers' batch size warms them up likewise.
+        ours = self.greenfly(photos, clients, **fields)
+        name = ", ".join([f"`{fields['attack']}`", *(fields[key] for key in ("norm", "loss") if key in fields)])
+        for peer, attack in peers.items():
+            if (name, peer) not in known:
+                known[name, peer] = self.peer(photos, attack, batch_size)
+        if ours.seconds * len(photos) < _STEADY_SECONDS:
+            ours.seconds = (ours.seconds + self.greenfly(photos, clients, **fields).seconds) / 2
+        for peer in sorted(peers, key=lambda peer: known[name, peer].seconds):
+            theirs = known[name, peer]
+            times = (theirs.seconds, ours.seconds, f"{theirs.seconds / ours.seconds:.1f}×")
+            yield (
+                f"`{photos.description.name}`",
+                name,
+                peer,
+                *times,
+                theirs.success,
+                ours.success,
+                ours.over(theirs, norm),
+            )
 
     def peer(self, photos, attack, batch_size=None, model=None):
         """`attack` takes a model, images, classes and whether they are targets. Saving and judging are not timed."""

@@ -1,9 +1,11 @@
 """Every attack with its default parameters, on each of the two main models."""
 
+import math
+
 from benchmarks.output import table
 from greenfly.parameters import ATTACKS
 
-SLOW = ("jsma", "cw", "deepfool", "ddn")
+SLOW = ("jsma", "cw", "deepfool", "ddn", "square", "fmn", "sigma_zero")
 
 
 def run(bench):
@@ -12,11 +14,11 @@ def run(bench):
 
 
 def _rows(bench):
-    for model, count, slow_count in (("inception_v3", 32, 12), ("flower_cnn", 100, 32)):
-        photos = bench.photos(model, count)
+    for photos in bench.each(inception_v3=32, flower_cnn=96):
+        model = photos.description.name
         for attack in ATTACKS:
             judged = bench.greenfly(
-                photos.first(bench.count(slow_count)) if attack in SLOW else photos, 16, attack=attack
+                photos.first(math.ceil(len(photos) / 4)) if attack in SLOW else photos, 16, attack=attack
             )
             l2, l0 = (judged.norms[norm][judged.fooled].mean() for norm in ("l2", "l0"))
             yield f"`{model}`", f"`{attack}`", judged.success, l2, l0, judged.gradients, judged.seconds

@@ -1,5 +1,6 @@
 """Each named attack against every peer that has it, with equal parameters."""
 
+from benchmarks.bench import CONTEST
 from benchmarks.output import table
 from benchmarks.peers import adversarial_library, then_checked, with_art, with_foolbox, with_torchattacks
 
@@ -44,9 +45,8 @@ def _contests(classes):
         },
     )
     peers = {"Foolbox": with_foolbox("L2DeepFoolAttack", steps=50, candidates=min(classes, 10))}
-    if classes <= 10:  # With 1,000 classes, two of these take a gradient for each, and ART takes over a minute a photo.
+    if classes <= 10:  # With 1,000 classes, these take a gradient for each. ART is always far the slowest.
         peers |= {
-            "ART": with_art("DeepFool", classes, max_iter=50, epsilon=0.02, nb_grads=10, **QUIET),
             "adversarial-library": adversarial_library("df", steps=50),
             "torchattacks": with_torchattacks("DeepFool"),
         }
@@ -71,58 +71,21 @@ def _fgsm(classes):
 
 
 def run(bench):
-    header = [
-        "model",
-        "attack",
-        "peer",
-        "peer's seconds",
-        "our seconds",
-        "speed-up",
-        "peer fooled",
-        "we fooled",
-        "our norm ÷ peer's",
-    ]
-    table("equal", header, _rows(bench))
+    table("equal", CONTEST, _rows(bench))
 
 
 def _rows(bench):
-    flowers, peers_on_flowers = bench.photos("flower_cnn", 16), {}
-    dense = bench.photos("flower_dense", 16)
-    for photos, known in (
-        (bench.photos("inception_v3", 4), {}),
-        (flowers, peers_on_flowers),
-        (dense, peers_on_flowers),
-    ):
+    on_flowers = {}  # The peers run the same dense network for both.
+    for photos in bench.each(inception_v3=4, flower_cnn=16, flower_dense=16):
         classes = len(photos.description.classes)
-        yield from _contest(bench, photos, known, *_fgsm(classes), batch_size=1)
+        known = on_flowers if classes == 5 else {}
+        yield from bench.contest(photos, *_fgsm(classes), batch_size=1, known=known)
         for contest in _contests(classes):
-            yield from _contest(bench, photos, known, *contest)
+            yield from bench.contest(photos, *contest, known=known)
     # The peers' JSMA holds a matrix of all pairs of values.
     peers = {
         "torchattacks": with_torchattacks("JSMA"),
         "ART": with_art("SaliencyMapMethod", 10, theta=1.0, gamma=0.1, **QUIET),
     }
-    yield from _contest(bench, bench.photos("mnist_cnn", 24).targeted(), {}, {"attack": "jsma"}, "l0", peers)
-
-
-def _contest(bench, photos, known, fields, norm, peers, batch_size=None):
-    """Greenfly runs before and after the peers and its two times are averaged, as a machine's speed drifts."""
-    name, clients = fields["attack"], batch_size or len(photos)
-    bench.greenfly(photos, clients, attack="fgsm")  # Choosing the peers' batch size warms them up likewise.
-    ours = bench.greenfly(photos, clients, **fields)
-    for peer, attack in peers.items():
-        if (name, peer) not in known:
-            known[name, peer] = bench.peer(photos, attack, batch_size)
-    seconds = (ours.seconds + bench.greenfly(photos, clients, **fields).seconds) / 2
-    for peer in sorted(peers, key=lambda peer: known[name, peer].seconds):
-        theirs = known[name, peer]
-        times = (theirs.seconds, seconds, f"{theirs.seconds / seconds:.1f}×")
-        yield (
-            f"`{photos.description.name}`",
-            f"`{name}`",
-            peer,
-            *times,
-            theirs.success,
-            ours.success,
-            ours.over(theirs, norm),
-        )
+    for photos in bench.each(mnist_cnn=24):
+        yield from bench.contest(photos.targeted(), {"attack": "jsma"}, "l0", peers)

@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.output import OUTPUT, table
 from benchmarks.peers import adversarial_library, behind_rounding
-from benchmarks.photos import as_batch
+from benchmarks.photos import DEVICE, as_batch
 from greenfly_models import accelerate
 
 DDN = adversarial_library("ddn", steps=100)
@@ -15,7 +15,7 @@ TUNED = {
         30: adversarial_library("ddn", steps=30, init_norm=0.4, γ=0.07),
     },
     "FMN, tuned, behind a rounding layer": {
-        steps: behind_rounding(adversarial_library("fmn", norm=2, steps=steps, γ_init=0.3)) for steps in (10, 30)
+        steps: behind_rounding(adversarial_library("fmn", norm=2, steps=steps, γ_init=0.3)) for steps in (10, 30, 100)
     },
     "ALMA, tuned": {
         50: adversarial_library("alma", num_steps=50, init_lr_distance=0.07, α=0.5, check_steps=3, levels=256)
@@ -31,12 +31,12 @@ def run(bench):
 
 
 def run_headline(bench):
-    """The default attack against DDN-100, on three networks and targeted."""
-    photos = bench.photos("inception_v3", 12)
-    table("headline", HEADER, _against_ddn(bench, photos, alone=bench.count(2)))
-    table("headline-targeted", HEADER, _against_ddn(bench, photos.first(bench.count(6)).targeted()))
-    for model, count in (("resnet18", 12), ("flower_cnn", 24)):
-        table(f"headline-{model}", HEADER, _against_ddn(bench, bench.photos(model, count)))
+    """The default attack against DDN-100, on each kind of network and targeted."""
+    for photos in bench.each(inception_v3=12):
+        table("headline", HEADER, _against_ddn(bench, photos, alone=2))
+        table("headline-targeted", HEADER, _against_ddn(bench, photos.first(bench.count(6)).targeted()))
+    for photos in bench.each(resnet18=12, vit_tiny=12, flower_cnn=24, flower_cnn_robust=24, mnist_cnn_robust=48):
+        table(f"headline-{photos.description.name}", HEADER, _against_ddn(bench, photos))
 
 
 def _row(name, gradients, judged, reference, timed=True):
@@ -52,6 +52,7 @@ def _row(name, gradients, judged, reference, timed=True):
 
 def _against_ddn(bench, photos, alone=0):
     """Greenfly runs before and after the peer and its two times are averaged, as a machine's speed drifts."""
+    bench.greenfly(photos.first(2))  # Choosing the peer's batch size warms it up likewise.
     ours, reference = bench.greenfly(photos), bench.peer(photos, DDN)
     singly = alone and bench.peer(photos.first(alone), DDN, 1)
     ours.seconds = (ours.seconds + bench.greenfly(photos).seconds) / 2
@@ -59,6 +60,7 @@ def _against_ddn(bench, photos, alone=0):
     yield _row("`lattice`, default, one photo at a time", ours.gradients, ours, reference)
     if singly:
         yield _row("adversarial-library's DDN, one photo at a time", 100, singly, reference)
+        yield "`lattice` against that", None, None, None, None, f"{singly.seconds / ours.seconds:.1f}×"
     return ours, reference
 
 
@@ -81,12 +83,14 @@ def _untargeted(bench, photos, curves):
             yield point(
                 name,
                 gradients,
-                bench.peer(photos.first(bench.count(6)), attack, bench.best_batch_size(photos)),
+                bench.peer(photos, attack, bench.best_batch_size(photos)),
             )
 
     # Only its L2 is wanted, so it gets the fast form of the same model: the stock one would take three times as long.
-    few = photos.first(bench.count(4))
-    thousand = bench.peer(few, adversarial_library("ddn", steps=1000), 4, accelerate(few.model, as_batch(few.pngs[:1])))
+    few = photos.first(max(bench.count(4), len(photos) * (DEVICE.type == "cuda")))
+    thousand = bench.peer(
+        few, adversarial_library("ddn", steps=1000), len(few), accelerate(few.model, as_batch(few.pngs[:1]))
+    )
     yield _row("adversarial-library's DDN", 1000, thousand, reference, timed=False)
     yield "`lattice` at 100 gradients, ÷ DDN-1000's", 100, None, longest.over(thousand), None, None
 

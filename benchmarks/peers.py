@@ -19,6 +19,10 @@ def adversarial_library(name, **options):
     return lambda model, images, classes, targeted: attack(model, images, classes, targeted=targeted, **options)
 
 
+def fmn(norm, **options):
+    return adversarial_library("fmn", norm={"l0": 0, "l1": 1, "l2": 2, "linf": torch.inf}[norm], **options)
+
+
 def with_foolbox(name, epsilon=None, **options):
     def attack(model, images, classes, targeted):
         criterion = foolbox.TargetedMisclassification if targeted else foolbox.Misclassification

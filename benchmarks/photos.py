@@ -75,9 +75,9 @@ class Judged:
     def success(self):
         return f"{self.fooled.sum()}/{len(self.fooled)}"
 
-    def typical(self, norm="l2"):
-        """The geometric mean over the successes."""
-        return np.exp(np.log(self.norms[norm][self.fooled]).mean()) if self.fooled.any() else None
+    def median(self, norm):
+        """A failure counts as infinite."""
+        return float(np.median(np.where(self.fooled, self.norms[norm], np.inf)))
 
     def over(self, other, norm="l2"):
         """The geometric mean of the ratio, over the photos on which both succeed."""

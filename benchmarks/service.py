@@ -17,7 +17,9 @@ from greenfly_models import accelerate
 from greenfly_models.devices import keep_freed_memory
 from tests.support.stack import Stack
 
-SHORT = {"cw": {"steps": 5, "search_steps": 1}, "ddn": {"steps": 5}}
+SHORT = {"cw": {"steps": 5, "search_steps": 1}} | {
+    name: {"steps": 5} for name in ("ddn", "square", "fmn", "sigma_zero")
+}
 
 
 def run(bench):

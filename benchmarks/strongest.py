@@ -1,0 +1,88 @@
+"""APGD, Square, FMN, σ-zero and `auto` against their peers, and every minimal attack in each norm."""
+
+import torch
+
+from benchmarks.bench import CONTEST
+from benchmarks.output import table
+from benchmarks.peers import adversarial_library, behind_rounding, fmn, with_torchattacks
+from greenfly.parameters import Fmn
+
+STEPS, QUERIES = 100, 1000
+# Budgets in L∞ and L2, at which the adversarially trained models lose some of their images and keep others.
+BUDGETS = {"inception_v3": (1 / 255, 1.0), "flower_cnn_robust": (8 / 255, 3.0), "mnist_cnn_robust": (40 / 255, 2.4)}
+# Without gradients, a search needs more room on a large image.
+SQUARE_BUDGETS = BUDGETS | {"inception_v3": (13 / 255, 15.0)}
+NORMS = {"linf": ("Linf", torch.inf), "l2": ("L2", 2)}
+
+
+def run(bench):
+    rows = (
+        row
+        for photos in bench.each(inception_v3=4, flower_cnn_robust=8, mnist_cnn_robust=64)
+        for contest in _contests(photos.description)
+        for row in bench.contest(photos, *contest)
+    )
+    table("strongest", CONTEST, rows)
+
+
+def _contests(model):
+    for (norm, (name, order)), epsilon, wide in zip(
+        NORMS.items(), BUDGETS[model.name], SQUARE_BUDGETS[model.name], strict=True
+    ):
+        fields = {"attack": "apgd", "norm": norm, "epsilon": epsilon, "steps": STEPS}
+        peers = {
+            "adversarial-library": adversarial_library("apgd", eps=epsilon, norm=order, loss_function="ce"),
+            "torchattacks": with_torchattacks("APGD", norm=name, eps=epsilon, steps=STEPS),
+        }
+        yield fields, norm, peers
+        if norm == "linf":
+            peer = with_torchattacks("APGDT", norm=name, eps=epsilon, steps=STEPS, n_classes=4)
+            yield fields | {"loss": "dlr", "candidates": 4}, norm, {"torchattacks": peer}
+        peer = with_torchattacks("Square", norm=name, eps=wide, n_queries=QUERIES)
+        yield {"attack": "square", "norm": norm, "epsilon": wide, "steps": QUERIES}, norm, {"torchattacks": peer}
+    for norm in ("l0", "l1", "l2", "linf"):
+        ours = Fmn(norm=norm, steps=STEPS)
+        peer = fmn(norm, steps=STEPS, α_init=ours.step_size, γ_init=ours.gamma)
+        yield {"attack": "fmn"} | ours.model_dump(), norm, {"adversarial-library": peer}
+    peer = adversarial_library("sigma_zero", num_steps=STEPS)
+    yield {"attack": "sigma_zero", "steps": STEPS}, "l0", {"adversarial-library": peer}
+
+
+def run_auto(bench):
+    table("auto", CONTEST, _auto_rows(bench))
+
+
+def _auto_rows(bench):
+    for photos in bench.each(inception_v3=4, flower_cnn_robust=4, mnist_cnn_robust=32):
+        model = photos.description
+        norm, epsilon = ("l2", 2.4) if model.input.channels == 1 else ("linf", BUDGETS[model.name][0])
+        peer = with_torchattacks("AutoAttack", norm=NORMS[norm][0], eps=epsilon, n_classes=min(len(model.classes), 10))
+        fields = {"attack": "auto", "norm": norm, "epsilon": epsilon}
+        yield from bench.contest(photos, fields, norm, {"torchattacks' AutoAttack": peer})
+
+
+def run_norms(bench):
+    header = ["model", "norm", "attack", "fooled", "median", "÷ `lattice`'s, geometric mean"]
+    table("norms", header, _norm_rows(bench))
+
+
+def _norm_rows(bench):
+    """At most 100 gradients each, except that DeepFool takes what it needs."""
+    others = {
+        "l0": {"sigma_zero": {"steps": STEPS}, "jsma": {"steps": STEPS // 2}},
+        "l1": {},
+        "l2": {"ddn": {}, "cw": {"search_steps": 4, "steps": STEPS // 4}, "deepfool": {}},
+        "linf": {"deepfool": {}},
+    }
+    for photos in bench.each(inception_v3=4, flower_cnn_robust=8, mnist_cnn_robust=64):
+        for norm, attacks in others.items():
+            results = {
+                f"`{name}`": bench.greenfly(photos, len(photos), attack=name, norm=norm, **fields)
+                for name, fields in ({"lattice": {"steps": STEPS}, "fmn": {"steps": STEPS}} | attacks).items()
+            }
+            tuned = behind_rounding(fmn(norm, steps=STEPS, α_init=Fmn(norm=norm).step_size, γ_init=0.3))
+            results["adversarial-library's FMN, tuned"] = bench.peer(photos, tuned)
+            for name, judged in results.items():
+                median = judged.median(norm) * (255 if norm == "linf" else 1)
+                ratio = judged.over(results["`lattice`"], norm)
+                yield f"`{photos.description.name}`", norm, name, judged.success, median, ratio
