@@ -136,5 +136,6 @@ class Bench:
         key = (photos.description.name, len(photos))
         if key not in self._batch_sizes:
             sizes = [size for size in (1, 2, 4, 8, 16, 32, 64, 128) if size <= len(photos)]
-            self._batch_sizes[key] = min(sizes, key=lambda size: min(seconds_each(size) for _ in range(3)))
+            # In rounds, so that a slow spell of the machine does not fall on one size.
+            self._batch_sizes[key] = min((seconds_each(size), size) for _ in range(5) for size in sizes)[1]
         return self._batch_sizes[key]
