@@ -14,6 +14,7 @@ from greenfly_models.devices import has_fast_bfloat16
 
 SECTIONS = {
     "headline": frontier.run_headline,
+    "quality": frontier.run_quality,
     "frontier": frontier.run,
     "equal": equal.run,
     "strongest": strongest.run,

@@ -26,7 +26,7 @@ timm = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
 architecture = "flower_cnn"
 weights = "flower_cnn.pth"
 """
-_STEADY_SECONDS = 15  # A run this long is not repeated.
+_STEADY_SECONDS = 10  # A run this long is not repeated.
 CONTEST = ["model", "attack", "peer", "its seconds", "ours", "speed-up", "it fooled", "we fooled", "our norm ÷ its"]
 
 
@@ -88,7 +88,7 @@ class Bench:
         return judged
 
     def contest(self, photos, fields, norm, peers, batch_size=None, known=None):
-        """Rows under CONTEST. A short run is timed before and after the peers, as a machine's speed drifts."""
+        """Rows under CONTEST. A machine's speed drifts, so in a short one the two leaders get the best of three turns."""
         clients, known = batch_size or len(photos), {} if known is None else known
         self.greenfly(photos, clients, attack="bim", steps=2)  # Choosing the peers' batch size warms them up likewise.
         ours = self.greenfly(photos, clients, **fields)
@@ -96,8 +96,12 @@ class Bench:
         for peer, attack in peers.items():
             if (name, peer) not in known:
                 known[name, peer] = self.peer(photos, attack, batch_size)
-        if ours.seconds * len(photos) < _STEADY_SECONDS:
-            ours.seconds = (ours.seconds + self.greenfly(photos, clients, **fields).seconds) / 2
+        fastest = min(peers, key=lambda peer: known[name, peer].seconds)
+        ours_long, theirs_long = (each.seconds * len(photos) > _STEADY_SECONDS for each in (ours, known[name, fastest]))
+        for _ in range(0 if ours_long or theirs_long else 2):
+            ours.seconds = min(ours.seconds, self.greenfly(photos, clients, **fields).seconds)
+            again = self.peer(photos, peers[fastest], batch_size)
+            known[name, fastest].seconds = min(known[name, fastest].seconds, again.seconds)
         for peer in sorted(peers, key=lambda peer: known[name, peer].seconds):
             theirs = known[name, peer]
             times = (theirs.seconds, ours.seconds, f"{theirs.seconds / ours.seconds:.1f}×")

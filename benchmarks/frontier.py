@@ -1,5 +1,6 @@
 """L2 against gradients and seconds: `lattice`, DDN as it comes, and the peers as a careful user would tune them."""
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.output import OUTPUT, table
@@ -15,7 +16,7 @@ TUNED = {
         30: adversarial_library("ddn", steps=30, init_norm=0.4, γ=0.07),
     },
     "FMN, tuned, behind a rounding layer": {
-        steps: behind_rounding(adversarial_library("fmn", norm=2, steps=steps, γ_init=0.3)) for steps in (10, 30, 100)
+        steps: behind_rounding(adversarial_library("fmn", norm=2, steps=steps, γ_init=0.3)) for steps in (10, 30)
     },
     "ALMA, tuned": {
         50: adversarial_library("alma", num_steps=50, init_lr_distance=0.07, α=0.5, check_steps=3, levels=256)
@@ -25,7 +26,7 @@ HEADER = ["attack", "gradients", "fooled", "L2 ÷ DDN-100's", "seconds a photo",
 
 
 def run(bench):
-    photos, curves = bench.photos("inception_v3", 12), {}
+    photos, curves = bench.photos("inception_v3", 8), {}
     table("frontier", HEADER, _untargeted(bench, photos, curves))
     _draw(curves, OUTPUT / "frontier.png")
 
@@ -37,6 +38,26 @@ def run_headline(bench):
         table("headline-targeted", HEADER, _against_ddn(bench, photos.first(bench.count(6)).targeted()))
     for photos in bench.each(resnet18=12, vit_tiny=12, flower_cnn=24, flower_cnn_robust=24, mnist_cnn_robust=48):
         table(f"headline-{photos.description.name}", HEADER, _against_ddn(bench, photos))
+
+
+def run_quality(bench):
+    """The same L2 ratios on more photos. Nothing is timed, so the peer gets the fast form of the same model."""
+    table("quality", ["attack", "fooled", "L2 ÷ DDN-100's", "median of that", "÷ DDN-1000's"], _quality(bench))
+
+
+def _quality(bench):
+    photos = bench.photos("inception_v3", 32)
+    fast, size = accelerate(photos.model, as_batch(photos.pngs[:1])), 4 if DEVICE.type == "cpu" else 64
+    reference = bench.peer(photos, DDN, size, fast)
+    few = photos.first(4) if DEVICE.type == "cpu" else photos
+    thousand = bench.peer(few, adversarial_library("ddn", steps=1000), size, fast)
+    for name, judged in (
+        ("`lattice`, default", bench.greenfly(photos, size)),
+        ("`lattice`, 100 steps", bench.greenfly(photos, size, steps=100)),
+        ("adversarial-library's DDN-1000", thousand),
+    ):
+        median = np.median(judged.norms["l2"] / reference.norms["l2"][: len(judged.fooled)])
+        yield name, judged.success, judged.over(reference), float(median), judged.over(thousand)
 
 
 def _row(name, gradients, judged, reference, timed=True):
@@ -66,7 +87,6 @@ def _against_ddn(bench, photos, alone=0):
 
 def _untargeted(bench, photos, curves):
     default, reference = yield from _against_ddn(bench, photos)
-    yield _row("our `ddn`", 100, bench.greenfly(photos, len(photos), attack="ddn"), reference)
 
     def point(name, gradients, judged):
         if judged.fooled.all():
@@ -75,8 +95,8 @@ def _untargeted(bench, photos, curves):
 
     point("DDN, default", 100, reference)
     point("lattice", default.gradients, default)
-    for steps in (6, 25, 100):
-        judged = longest = bench.greenfly(photos, steps=steps)
+    for steps in (5, 25, 100):
+        judged = bench.greenfly(photos, steps=steps)
         yield point("lattice", judged.gradients, judged)
     for name, budgets in TUNED.items():
         for gradients, attack in budgets.items():
@@ -85,14 +105,6 @@ def _untargeted(bench, photos, curves):
                 gradients,
                 bench.peer(photos, attack, bench.best_batch_size(photos)),
             )
-
-    # Only its L2 is wanted, so it gets the fast form of the same model: the stock one would take three times as long.
-    few = photos.first(max(bench.count(4), len(photos) * (DEVICE.type == "cuda")))
-    thousand = bench.peer(
-        few, adversarial_library("ddn", steps=1000), len(few), accelerate(few.model, as_batch(few.pngs[:1]))
-    )
-    yield _row("adversarial-library's DDN", 1000, thousand, reference, timed=False)
-    yield "`lattice` at 100 gradients, ÷ DDN-1000's", 100, None, longest.over(thousand), None, None
 
 
 def _draw(curves, path):

@@ -18,7 +18,7 @@ NORMS = {"linf": ("Linf", torch.inf), "l2": ("L2", 2)}
 def run(bench):
     rows = (
         row
-        for photos in bench.each(inception_v3=4, flower_cnn_robust=8, mnist_cnn_robust=64)
+        for photos in bench.each(inception_v3=4, flower_cnn_robust=4, mnist_cnn_robust=64)
         for contest in _contests(photos.description)
         for row in bench.contest(photos, *contest)
     )
@@ -38,8 +38,9 @@ def _contests(model):
         if norm == "linf":
             peer = with_torchattacks("APGDT", norm=name, eps=epsilon, steps=STEPS, n_classes=4)
             yield fields | {"loss": "dlr", "candidates": 4}, norm, {"torchattacks": peer}
-        peer = with_torchattacks("Square", norm=name, eps=wide, n_queries=QUERIES)
-        yield {"attack": "square", "norm": norm, "epsilon": wide, "steps": QUERIES}, norm, {"torchattacks": peer}
+        queries = QUERIES if model.input.size < 100 else QUERIES // 4
+        peer = with_torchattacks("Square", norm=name, eps=wide, n_queries=queries)
+        yield {"attack": "square", "norm": norm, "epsilon": wide, "steps": queries}, norm, {"torchattacks": peer}
     for norm in ("l0", "l1", "l2", "linf"):
         ours = Fmn(norm=norm, steps=STEPS)
         peer = fmn(norm, steps=STEPS, α_init=ours.step_size, γ_init=ours.gamma)

@@ -6,7 +6,7 @@ import pytest
 
 from greenfly_cli.main import main
 from tests.support.datasets import crops
-from tests.support.photos import jpeg, tensor_of
+from tests.support.photos import jpeg, pixels_of, tensor_of
 from tests.support.stack import GREENFLY, clean_environment
 
 
@@ -99,3 +99,13 @@ def test_help_loads_nothing_heavy():
     assert "--step-size" in ran.stdout
     assert "typer" in imported
     assert not imported & {"torch", "numpy", "fastapi", "PIL", "httpx", "matplotlib"}
+
+
+def test_attack_and_evaluate_keep_the_size_and_write_jpegs(greenfly, where, tmp_path):
+    options = ["--model", "flower_cnn", "--resolution", "original", "--survive", "jpeg:75", *where]
+    assert not greenfly("attack", "a", "-o", "out", *options)[0]
+    shapes = {pixels_of(path.read_bytes()).shape for path in tmp_path.glob("out/*/adversarial.jpg")}
+    assert shapes == {(300, 451, 3), (128, 128, 3)}
+    assert not greenfly("evaluate", "a", "-o", "report", "--attack", "pgd", *options)[0]
+    [summary] = json.loads((tmp_path / "report/result.json").read_text())["attacks"]
+    assert (summary["request"]["resolution"], summary["request"]["survive"]) == ("original", "jpeg:75")

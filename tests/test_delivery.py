@@ -114,7 +114,7 @@ def test_it_is_no_success_if_only_the_png_fools_the_model():
 
 
 @every_attack
-@pytest.mark.parametrize("size", [(11, 13), (27, 40)], ids=["pixels", "blocks"])
+@pytest.mark.parametrize("size", [pytest.param((11, 13), marks=pytest.mark.slow), (27, 40)], ids=["pixels", "blocks"])
 def test_every_attack_works_at_full_size_and_as_a_jpeg(variant, size):
     model, images = Toy().float(), tensor_of(saved(photo("coffee").resize(size)))
     fields = roomy(variant) | ({"epsilon": 8} if "epsilon" in roomy(variant) and variant["norm"] == "l2" else {})

@@ -8,17 +8,21 @@ from multiprocessing import Pipe
 
 import pytest
 
+from greenfly.builtin import BUILTIN_MODELS
 from greenfly.errors import TooManyJobs, Unavailable
 from greenfly.jobs.backend import Backend
 from greenfly.jobs.lifecycle import Lifecycle
+from greenfly.jobs.roster import READY, Roster, WorkerNote
 from greenfly.jobs.signals import PipeSignals
-from greenfly.jobs.submissions import submit_prediction
+from greenfly.jobs.submissions import submit_attack, submit_prediction
 from greenfly.jobs.sweep import remove_stray_files, sweep
 from greenfly.replies import Progress
-from greenfly.requests import PredictFields
+from greenfly.requests import PredictFields, resolve_attack
 from greenfly.settings import Settings
 from greenfly.store.base import parse_record
 from greenfly.store.record import new_id
+from greenfly_worker.claims import claim_batch
+from greenfly_worker.shelf import Shelf
 from tests.support.stack import start_redis
 
 
@@ -118,3 +122,25 @@ def test_a_record_from_a_newer_release_is_not_misread():
     newer = {"version": 2, "kind": "attack", "owner": "someone", "request": {}, "tier": 1}
     with pytest.raises(Unavailable, match="newer Greenfly"):
         parse_record(json.dumps(newer))
+
+
+@pytest.mark.parametrize(
+    ("fields", "workers", "expected"),
+    [
+        ({}, 2, 6),
+        ({"steps": 600}, 1, 4),
+        ({"steps": 600}, 2, 3),
+        ({"survive": "jpeg:75"}, 1, 6),
+        ({"survive": "jpeg:75", "steps": 600}, 1, 2),
+        ({"resolution": "original"}, 1, 1),
+    ],
+)
+def test_long_jobs_share_smaller_batches_and_leave_work_for_each_worker(jobs, fields, workers, expected):
+    request = resolve_attack(fields, BUILTIN_MODELS.get, 10_000)
+    shelf = Shelf(jobs.backend.settings)
+    shelf.states[request.model], shelf._batch_sizes[request.model] = READY, 16
+    for worker in range(workers):
+        Roster(jobs.backend).check_in(str(worker), WorkerNote())
+    for owner in range(6):
+        submit_attack(jobs, str(owner), request, b"pixels", None)
+    assert len(claim_batch("0", jobs, shelf)) == expected

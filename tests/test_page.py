@@ -160,3 +160,17 @@ def test_it_asks_for_a_key_when_one_is_needed(page, tmp_path):
         expect(page.locator("#preview")).to_be_visible()
         page.click("text=Run attack")
         expect(page.locator("#output")).to_contain_text("Waiting for a worker")
+
+
+def test_a_full_size_jpeg_is_asked_for_shown_and_downloaded(home, local):
+    choose(home)
+    home.click("text=Full size, JPEG")
+    home.select_option("#field-resolution", "original")
+    home.fill("#field-survive", "jpeg:75")
+    home.click("text=Run attack")
+    expect(home.get_by_text("As a JPEG of quality 75: fooled")).to_be_visible()
+    box = home.locator(".lens").bounding_box()
+    assert box["width"] / box["height"] == pytest.approx(451 / 300, rel=0.01)
+    with home.expect_download() as download:
+        home.get_by_role("button", name="Download adversarial.jpg").click()
+    assert pixels_of(download.value.path().read_bytes()).shape == (300, 451, 3)

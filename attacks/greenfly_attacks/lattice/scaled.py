@@ -31,6 +31,7 @@ class _Gait:
     overshoot: float  # How far past the boundary to aim at first, as a share of the way there.
     aim: float = 0.007  # The same, at the end.
     leeway: float = 0.2  # How far beyond the best radius to roam at first.
+    roaming_share: float = 0.3  # Of the steps, over which the overshoot and the leeway fade.
     rough_share: float = 0.4  # Of the steps, which only have to find the direction.
 
 
@@ -40,11 +41,11 @@ _UNTARGETED = _Gait(
 _TARGETED = _Gait(
     (0.5, 0.11), (0.25, 2), 0.45, 1.1, damping=0.5, trust=0.8, stickiness=0.2, caution=0.24, overshoot=0.06
 )
-_POLISHING = replace(_UNTARGETED, weight=(0.3, 0.03), overshoot=0, aim=0.002, leeway=0, rough_share=0)
+_POLISHING = replace(_UNTARGETED, weight=(0.5, 0.03), overshoot=0, aim=0.002, leeway=0.05, rough_share=0)
 
-_SCOUTING_STEPS, _POLISHING_STEPS = 7, 16
+_SCOUTING_STEPS, _STEPS_FOR_EACH_SCOUT = 7, 12  # The rest are for polishing.
 _SCOUTING_OPENINGS = (1.2, 2.5, 1.7)
-_WEIGHT_POWER, _ROAMING_SHARE = 0.6, 0.3
+_WEIGHT_POWER = 0.6
 _MOST_SHRINKAGE, _MOST_GROWTH = 0.6, 1.35
 
 
@@ -52,14 +53,14 @@ def walk_by_scaling(walk: Walk, start: Tensor | None) -> Iterator[None]:
     """One descent settles within a dozen steps, so a larger budget goes on trying other rival classes."""
     problem, steps, descent = walk.problem, walk.parameters.steps, _Descent(walk)
     gait, extra_steps = _TARGETED if problem.goal.targeted else _UNTARGETED, walk.parameters.max_steps - steps
-    scouts = min((steps - _POLISHING_STEPS) // _SCOUTING_STEPS, problem.logits.shape[1] - 1)
+    scouts = min(steps // _STEPS_FOR_EACH_SCOUT, problem.logits.shape[1] - 1)
     if problem.goal.targeted or scouts < 2:
         gait = replace(gait, aim=min(gait.aim, 0.2 / steps), weight=(gait.weight[0], min(gait.weight[1], 3 / steps)))
         yield from descent.run(gait if start is None else replace(gait, rough_share=0), steps, extra_steps, start)
         return
     for scout in range(scouts):
         # A rival may only come into its own farther out, so scouts start wide and close in by degrees.
-        scouting = replace(gait, opening=_SCOUTING_OPENINGS[scout % 3], leeway=1.5)
+        scouting = replace(gait, opening=_SCOUTING_OPENINGS[scout % 3], leeway=1.5, roaming_share=0.8)
         walk.rule_out_rival((yield from descent.run(scouting, _SCOUTING_STEPS)))
     walk.ruled_out.zero_()
     yield from descent.run(_POLISHING, steps - scouts * _SCOUTING_STEPS, extra_steps, resume=True)
@@ -106,11 +107,10 @@ class _Descent:
                 if step < steps:
                     turned = round_within(problem.originals, heading, size, rough=True)
                     to_go = to_go - gait.trust * dot(gradient, turned.sub_(perturbation))
-                roaming = taper(1, 0, share / _ROAMING_SHARE)
+                roaming = taper(1, 0, share / gait.roaming_share)
                 aim = gait.aim * max(1, 2 + step - steps) + gait.overshoot * roaming
                 radius = self._next_radius(radius, to_go, gait.damping * walk.growth(to_go, aim))
-                leeway = gait.leeway * (taper(1, 0, share) if gait.leeway > 1 else roaming)
-                radius = radius.minimum(0.997 * (1 + leeway) * best.cost).clamp(min=1)
+                radius = radius.minimum(0.997 * (1 + gait.leeway * roaming) * best.cost).clamp(min=1)
             images = problem.originals + round_within(problem.originals, heading, radius)
             yield
         return now.logits
