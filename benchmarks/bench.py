@@ -88,7 +88,7 @@ class Bench:
         return judged
 
     def contest(self, photos, fields, norm, peers, batch_size=None, known=None):
-        """Rows under CONTEST. A machine's speed drifts, so in a short one the two leaders get the best of three turns."""
+        """Rows under CONTEST. As speed drifts, in a short one the two leaders get the best of three turns."""
         clients, known = batch_size or len(photos), {} if known is None else known
         self.greenfly(photos, clients, attack="bim", steps=2)  # Choosing the peers' batch size warms them up likewise.
         ours = self.greenfly(photos, clients, **fields)

@@ -11,7 +11,7 @@ STEPS, QUERIES = 100, 1000
 # Budgets in L∞ and L2, at which the adversarially trained models lose some of their images and keep others.
 BUDGETS = {"inception_v3": (1 / 255, 1.0), "flower_cnn_robust": (8 / 255, 3.0), "mnist_cnn_robust": (40 / 255, 2.4)}
 # Without gradients, a search needs more room on a large image.
-SQUARE_BUDGETS = BUDGETS | {"inception_v3": (13 / 255, 15.0)}
+SQUARE_BUDGETS = BUDGETS | {"inception_v3": (8 / 255, 15.0)}
 NORMS = {"linf": ("Linf", torch.inf), "l2": ("L2", 2)}
 
 

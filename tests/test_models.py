@@ -1,4 +1,5 @@
 import subprocess
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from greenfly.photos import open_photo
 from greenfly.pixels import encode_png, preprocess
 from greenfly_models import accelerate
 from greenfly_models.fast.plan import Plan
+from greenfly_models.fast.rewrite import rewrite
 from greenfly_models.fast.tune import tune
 from tests.support.photos import photo, tensor_of
 from tests.support.stack import GREENFLY
@@ -52,6 +54,11 @@ def test_a_rough_pass_is_near_the_exact_one(stock):
     expected, expected_gradient = logits_and_gradient(stock("flower_cnn"), images)
     assert (logits - expected).abs().max() < 0.2
     assert cosine_similarity(gradient, expected_gradient).min() > 0.9
+
+
+def test_a_rewritten_network_stays_on_its_device(stock):
+    rewritten = rewrite(deepcopy(stock("inception_v3")).to("meta"))
+    assert {weight.device.type for weight in rewritten.parameters()} == {"meta"}
 
 
 def test_a_large_dense_layer_is_planned_too():

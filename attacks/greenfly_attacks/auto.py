@@ -27,7 +27,7 @@ def auto(problem: Problem, parameters: Auto) -> Search:
             yield (done := done + 1), max(done, parameters.most_gradients)
         proof.check()
         stage.masked_fill_(standing & ~proof.standing, number)
-        if proof.settled:
+        if not proof.standing.any():
             break
     return proof.result()
 
@@ -46,7 +46,7 @@ def _minimal(ball: Ball, proof: Proof, parameters: Auto) -> Iterator[Step]:
     search = Lattice(norm=parameters.norm, steps=parameters.steps, max_steps=parameters.steps)
     found = yield from lattice(ball.problem, search, proof.standing)
     attempt = torch.where(ball.holds(found), found, ball.to_lattice(ball.project(found.clone())))
-    proof.note(attempt, ball.problem.forward(attempt, proof.standing, differentiable=False))
+    proof.note_exact(attempt, ball.problem.forward(attempt, proof.standing, differentiable=False))
 
 
 def _square(ball: Ball, proof: Proof, parameters: Auto) -> Iterator[int]:
@@ -56,4 +56,4 @@ def _square(ball: Ball, proof: Proof, parameters: Auto) -> Iterator[int]:
             own.give_up(own.margin - problem.margin < _PROMISING_SHARE * (proof.margin - problem.margin))
         yield step
     attempt = own.result()
-    proof.note(attempt, problem.forward(attempt, proof.standing, differentiable=False))
+    proof.note_exact(attempt, problem.forward(attempt, proof.standing, differentiable=False))

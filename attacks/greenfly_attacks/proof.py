@@ -18,7 +18,7 @@ class Proof:
         self._best = Best(self._problem)
         self._strongest, self._unchecked = self._problem.originals, torch.zeros_like(active)
         self.margin = torch.full_like(self._problem.margin, -torch.inf)  # The highest that the attack has seen.
-        self.settled = not active.any()  # As of the last check, which is the only time that the device is asked.
+        self.settled = not active.any()  # It may lag, as the device is not asked at every step.
 
     @property
     def standing(self) -> Tensor:
@@ -28,7 +28,7 @@ class Proof:
         self._active = self._active & ~hopeless
         self.settled = not self.standing.any()
 
-    def note(self, images: Tensor, now: Pass, step: int | None = 0) -> None:
+    def note(self, images: Tensor, now: Pass, step: int | None) -> None:
         """With no `step`, it is not checked yet."""
         stronger = now.active & (now.margin > self.margin)
         if self._problem.may_hold(stronger):
@@ -37,6 +37,12 @@ class Proof:
             self._unchecked |= stronger & now.fooled()
         if step is not None and (step in _FIRST_CHECKS or step % _STEPS_BETWEEN_CHECKS == 0):
             self.check()
+
+    def note_exact(self, images: Tensor, now: Pass) -> None:
+        """For an exact pass on 8-bit images, which needs no check."""
+        self._best.offer(images, torch.zeros_like(self.margin), now.fooled(), now.active)
+        self.note(images, now, None)
+        self.settled = self._problem.all_done(self.standing)
 
     def check(self) -> None:
         pending, self._unchecked = self._unchecked & self.standing, torch.zeros_like(self._unchecked)

@@ -45,7 +45,10 @@ def probe(ball: Ball, proof: Proof, steps: int, initial_share: float) -> Iterato
         score = problem.goal.log_odds(now.logits) if problem.goal.targeted else now.margin
         if problem.may_hold(better := score > best_score):
             images, best_score = torch.where(better, attempt, images), best_score.maximum(score)
-        proof.note(attempt, now, step)
+        if isinstance(ball, LinfBall):
+            proof.note_exact(attempt, now)
+        else:
+            proof.note(attempt, now, step)
         if proof.settled:
             return
         active = proof.standing

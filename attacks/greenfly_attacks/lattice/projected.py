@@ -34,9 +34,39 @@ class _Gait:
 
 
 _GAITS = {
-    "l0": _Gait((29, 0.19, 0.75), (0.27, 0.12, 0.55), (1.3, 2.9), 2.8, 0.5, 0.65, 1.7, 0.009, 0.07),
-    "l1": _Gait((11, 0.13, 1.15), (0.46, 0.17, 0.85), (1.1, 5.6), 2.1, 0.8, 0.44, 1.0, 0.016, 0.34),
-    "linf": _Gait((1.5, 0.2, 1), (0.25, 0.04, 1), (1, 2), 1, 0.8, 0.7, 0.6, 0.02, 0.1),
+    "l0": _Gait(
+        stride=(29, 0.19, 0.75),
+        swing=(0.27, 0.12, 0.55),
+        sharpness=(1.3, 2.9),
+        opening=2.8,
+        weight=0.5,
+        memory=0.65,
+        damping=1.7,
+        aim=0.009,
+        leeway=0.07,
+    ),
+    "l1": _Gait(
+        stride=(11, 0.13, 1.15),
+        swing=(0.46, 0.17, 0.85),
+        sharpness=(1.1, 5.6),
+        opening=2.1,
+        weight=0.8,
+        memory=0.44,
+        damping=1.0,
+        aim=0.016,
+        leeway=0.34,
+    ),
+    "linf": _Gait(
+        stride=(1.5, 0.2, 1),
+        swing=(0.25, 0.04, 1),
+        sharpness=(1, 2),
+        opening=1,
+        weight=0.8,
+        memory=0.7,
+        damping=0.6,
+        aim=0.02,
+        leeway=0.1,
+    ),
 }
 _FORESIGHT = 0.4
 _ROAMING_SHARE = 0.7

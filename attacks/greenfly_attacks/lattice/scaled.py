@@ -36,10 +36,26 @@ class _Gait:
 
 
 _UNTARGETED = _Gait(
-    (0.8, 0.13), (3.2, 2.7), 1.7, 1.2, damping=0.6, trust=0.65, stickiness=0.08, caution=0.15, overshoot=0.3
+    weight=(0.8, 0.13),
+    sharpness=(3.2, 2.7),
+    first_sharpness=1.7,
+    opening=1.2,
+    damping=0.6,
+    trust=0.65,
+    stickiness=0.08,
+    caution=0.15,
+    overshoot=0.3,
 )
 _TARGETED = _Gait(
-    (0.5, 0.11), (0.25, 2), 0.45, 1.1, damping=0.5, trust=0.8, stickiness=0.2, caution=0.24, overshoot=0.06
+    weight=(0.5, 0.11),
+    sharpness=(0.25, 2),
+    first_sharpness=0.45,
+    opening=1.1,
+    damping=0.5,
+    trust=0.8,
+    stickiness=0.2,
+    caution=0.24,
+    overshoot=0.06,
 )
 _POLISHING = replace(_UNTARGETED, weight=(0.5, 0.03), overshoot=0, aim=0.002, leeway=0.05, rough_share=0)
 

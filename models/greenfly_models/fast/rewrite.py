@@ -91,7 +91,7 @@ def _average_after_mixing(network: fx.GraphModule, node: fx.Node) -> None:
         return
     if (pool.kernel_size, pool.stride, pool.padding, pool.count_include_pad) == (3, 1, 1, True):
         channels = conv.out_channels
-        average = nn.Conv2d(channels, channels, 3, padding=1, groups=channels)
+        average = nn.Conv2d(channels, channels, 3, padding=1, groups=channels, device=conv.weight.device)
         _become(network, node, _with(conv, conv.weight, None))
         _become(network, user, _with(average, torch.full_like(average.weight, 1 / 9), conv.bias))
 
