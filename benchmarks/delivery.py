@@ -14,7 +14,7 @@ from torchvision import transforms
 
 import greenfly
 from benchmarks.output import table
-from benchmarks.photos import DEVICE
+from benchmarks.photos import DEVICE, exactly
 from tests.support.stack import Stack
 
 PREPROCESS = transforms.Compose([transforms.Resize(342), transforms.CenterCrop(299), transforms.ToTensor()])
@@ -35,7 +35,7 @@ def _judge(model, example):
 
     def top(image):
         batch = transforms.functional.to_tensor(image) if image.size == (299, 299) else PREPROCESS(image)
-        return int(model(batch[None].to(DEVICE)).argmax())
+        return int(exactly(model, batch[None].to(DEVICE)).argmax())
 
     reference, files = example.original, [example.adversarial]
     label = top(reference)

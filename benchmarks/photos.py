@@ -10,9 +10,15 @@ import torch
 from greenfly.descriptions import ModelDescription
 from greenfly.photos import open_photo
 from greenfly.pixels import decode_png, encode_png, preprocess
-from greenfly_models.devices import choose_device
+from greenfly_models.devices import choose_device, float32_precision
 
 DEVICE = choose_device()
+
+
+def exactly(model, images):
+    """On a GPU, PyTorch's default of TF32 moves the logits by more than a minimal example's margin."""
+    with float32_precision(exact=True):
+        return model(images)
 
 
 def as_batch(pngs):
@@ -54,7 +60,7 @@ class Photos:
 
     def judge(self, pngs, seconds, gradients=None):
         adversarial = as_batch(pngs)
-        logits = torch.cat([self.model(part) for part in adversarial.split(8)]).cpu()
+        logits = torch.cat([exactly(self.model, part) for part in adversarial.split(8)]).cpu()
         goal = torch.tensor(self.targets or self.labels)[:, None]
         lead = (logits.gather(1, goal) - logits.scatter(1, goal, -torch.inf).amax(1, keepdim=True))[:, 0]
         change = (adversarial - as_batch(self.pngs)).flatten(1).double().cpu()
@@ -91,7 +97,7 @@ def load_photos(data, description, model, count):
     model, pngs, labels = model.to(DEVICE), [], []
     for pixels, label in _held_out(data, description):
         png = encode_png(pixels)
-        if model(as_batch([png])).argmax() == label:
+        if exactly(model, as_batch([png])).argmax() == label:
             pngs.append(png)
             labels.append(label)
         if len(pngs) == count:

@@ -6,6 +6,7 @@ Their state always covers the whole batch; a mask says which images are still be
 
 from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from functools import cached_property
 from typing import Literal
 
 import torch
@@ -147,8 +148,14 @@ class Problem:
         """
         like, generator = self.originals, torch.Generator(self.originals.device)
         options = {"generator": generator, "dtype": like.dtype, "device": like.device}
-        drawn = {}
-        for seed in set(self.seeds):
+        drawn = []
+        for seed in self._own_seeds:
             generator.manual_seed(seed + stream * _STREAM_STRIDE)
-            drawn[seed] = draw(width or like.shape[1], **options)
-        return torch.stack([drawn[seed] for seed in self.seeds])
+            drawn.append(draw(width or like.shape[1], **options))
+        return torch.stack(drawn)
+
+    @cached_property
+    def _own_seeds(self) -> list[int]:
+        """A dataset's images share one seed, and must not share its luck."""
+        sums = self.originals.sum(1, dtype=torch.float64).tolist()
+        return [seed + int(total) for seed, total in zip(self.seeds, sums, strict=True)]
