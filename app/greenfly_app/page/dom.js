@@ -18,7 +18,7 @@ export function table(headings, rows) {
 
 export const cells = (...values) => values.map((value) => el("td", {}, value));
 export const percent = (share) => `${(100 * share).toFixed(1)}%`;
-export const figure = (value) => value.toLocaleString("en", { maximumSignificantDigits: value < 1000 ? 3 : 9 });
+export const figure = (value) => value.toLocaleString("en", value < 1000 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 });
 export const announce = (words) => ($("#announcer").textContent = words);
 export const errorNote = (words) => el("p", { class: "error", role: "alert" }, words);
 
