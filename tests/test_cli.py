@@ -106,6 +106,6 @@ def test_attack_and_evaluate_keep_the_size_and_write_jpegs(greenfly, where, tmp_
     assert not greenfly("attack", "a", "-o", "out", *options)[0]
     shapes = {pixels_of(path.read_bytes()).shape for path in tmp_path.glob("out/*/adversarial.jpg")}
     assert shapes == {(300, 451, 3), (128, 128, 3)}
-    assert not greenfly("evaluate", "a", "-o", "report", "--attack", "pgd", *options)[0]
+    assert not greenfly("evaluate", "a/deep", "-o", "report", "--attack", "pgd", *options)[0]
     [summary] = json.loads((tmp_path / "report/result.json").read_text())["attacks"]
     assert (summary["request"]["resolution"], summary["request"]["survive"]) == ("original", "jpeg:75")

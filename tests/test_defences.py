@@ -41,6 +41,7 @@ def test_the_unaware_figure_is_that_of_the_unaware_attack(local):
     assert not beside["success"]
 
 
+@pytest.mark.slow
 def test_against_noise_the_success_rate_holds_for_fresh_draws(local, stock):
     job, png = attacked(local, defence="noise")
     result, noise = job["result"], torch.randn(60, 3, 128, 128, generator=torch.Generator().manual_seed(5))

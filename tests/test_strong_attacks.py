@@ -46,7 +46,7 @@ def test_the_dlr_weights_point_along_the_losss_derivative():
     assert torch.cosine_similarity(weights, torch.autograd.grad(expected.sum(), logits)[0]).min() > 0.999999
 
 
-@pytest.mark.parametrize("name", ["apgd", "auto"])
+@pytest.mark.parametrize("name", ["apgd", pytest.param("auto", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("classes", [2, 3, 5])
 def test_all_that_can_be_fooled_on_a_linear_model_is(name, classes):
     model, images, epsilon = Toy(classes, hidden=False), images_of(24, 60, 196), 5 / 255
