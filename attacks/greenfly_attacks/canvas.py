@@ -15,7 +15,7 @@ from torch import Tensor
 
 from greenfly.descriptions import Preprocessing
 from greenfly.parameters import LEVELS
-from greenfly.pixels import Pixels, as_image, crop_box, decode_jpeg, encode_jpeg, preprocess
+from greenfly.pixels import Pixels, as_image, as_pixels, crop_box, decode_jpeg, encode_jpeg, preprocess
 from greenfly_attacks.jpeg import JpegSlope
 
 
@@ -67,7 +67,7 @@ class Canvas:
         return exact + change
 
     def _block_means(self, photo: Pixels) -> Pixels:
-        return np.atleast_3d(np.asarray(as_image(photo[self._rows, self._columns]).reduce(self.block)))
+        return as_pixels(as_image(photo[self._rows, self._columns]).reduce(self.block))
 
 
 def _span(start: float, end: float, side: int, block: int) -> slice:

@@ -28,9 +28,7 @@ def amplification(linf: float) -> float:
 
 
 def amplified(perturbation: NDArray[np.int16], scale: float) -> Pixels:
-    picture = np.empty(perturbation.shape, np.uint8)
-    np.add(perturbation * np.float32(scale), np.float32(128.5), out=picture, casting="unsafe")
-    return picture
+    return (perturbation * np.float32(scale) + np.float32(128.5)).astype(np.uint8)
 
 
 def data_uri(image: bytes, kind: str = "png") -> str:
