@@ -9,10 +9,10 @@ from functools import cached_property
 import torch
 
 from benchmarks.photos import DEVICE, as_batch, as_pngs, load_photos
-from greenfly.builtin import BUILTIN_MODELS
-from greenfly.model_list import read_model_list
-from greenfly_models.own import load_own
-from greenfly_models.pretrained import exported_state, stock_model
+from greenfly.schemas.builtin import BUILTIN_MODELS
+from greenfly.schemas.model_list import read_model_list
+from greenfly_models.sources.builtin import exported_state, stock_model
+from greenfly_models.sources.listed import load_listed
 from tests.support.stack import Stack
 
 _OWN_MODELS = """
@@ -61,10 +61,10 @@ class Bench:
     def photos(self, name, usual_count):
         own = read_model_list(self.model_list)
         model, description = (
-            load_own(name, own[name], DEVICE) if name in own else (stock_model(name), BUILTIN_MODELS[name])
+            load_listed(name, own[name], DEVICE) if name in own else (stock_model(name), BUILTIN_MODELS[name])
         )
         if name == "flower_cnn":  # Peers get the architecture as it is defined, which is what `greenfly export` writes.
-            model = load_own("flower_dense", own["flower_dense"], DEVICE)[0]
+            model = load_listed("flower_dense", own["flower_dense"], DEVICE)[0]
         return load_photos(self.data, description, model, self.count(usual_count))
 
     def greenfly(self, photos, clients=1, **fields):

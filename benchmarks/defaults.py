@@ -3,7 +3,7 @@
 import math
 
 from benchmarks.output import table
-from greenfly.parameters import ATTACKS
+from greenfly.schemas.parameters import ATTACKS
 
 SLOW = ("jsma", "cw", "deepfool", "ddn", "square", "fmn", "sigma_zero")
 

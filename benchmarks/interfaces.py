@@ -14,14 +14,14 @@ import greenfly
 from benchmarks.bench import clock
 from benchmarks.output import table
 from benchmarks.photos import as_batch, mnist_test_set
-from greenfly.pixels import encode_png
+from greenfly.imaging.pixels import encode_png
 from greenfly.settings import Settings
 from greenfly_attacks import attack
-from greenfly_cli.here import LazyShelf
+from greenfly_cli.local import LocalModels
 from greenfly_cli.main import app
 from greenfly_models import accelerate
+from greenfly_models.cache import ModelCache
 from greenfly_models.devices import keep_freed_memory
-from greenfly_worker.shelf import Shelf
 from tests.support.datasets import zipped
 from tests.support.stack import GREENFLY
 
@@ -83,10 +83,10 @@ def _compare(bench, photos, batch_size, repeats):
 @contextmanager
 def _started_up(name, images):
     """The commands then find their model loaded and warm, and print nothing."""
-    shelf = Shelf(Settings())
-    attack(shelf.get(name).model, images, "fgsm")
+    models = ModelCache(Settings())
+    attack(models.get(name).network, images, "fgsm")
     import_module("matplotlib.figure")
-    with patch.object(LazyShelf, "shelf", shelf), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+    with patch.object(LocalModels, "cache", models), redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         yield
 
 

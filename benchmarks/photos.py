@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from greenfly.descriptions import ModelDescription
-from greenfly.photos import open_photo
-from greenfly.pixels import decode_png, encode_png, preprocess
-from greenfly_models.devices import choose_device, float32_precision
+from greenfly.imaging.photos import open_photo
+from greenfly.imaging.pixels import decode_png, encode_png, preprocess
+from greenfly_models.devices import choose_device
+from greenfly_models.precision import float32_precision
 
 DEVICE = choose_device()
 

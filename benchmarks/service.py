@@ -11,7 +11,7 @@ import torch
 from benchmarks.bench import clock
 from benchmarks.output import table
 from benchmarks.photos import as_batch
-from greenfly.parameters import ATTACKS
+from greenfly.schemas.parameters import ATTACKS
 from greenfly_attacks import attack
 from greenfly_models import accelerate
 from greenfly_models.devices import keep_freed_memory

@@ -5,7 +5,7 @@ import torch
 from benchmarks.bench import CONTEST
 from benchmarks.output import table
 from benchmarks.peers import adversarial_library, behind_rounding, fmn, with_torchattacks
-from greenfly.parameters import Fmn
+from greenfly.schemas.requests import resolve_parameters
 
 STEPS, QUERIES = 100, 1000
 # Budgets in L∞ and L2, at which the adversarially trained models lose some of their images and keep others.
@@ -42,7 +42,7 @@ def _contests(model):
         peer = with_torchattacks("Square", norm=name, eps=wide, n_queries=queries)
         yield {"attack": "square", "norm": norm, "epsilon": wide, "steps": queries}, norm, {"torchattacks": peer}
     for norm in ("l0", "l1", "l2", "linf"):
-        ours = Fmn(norm=norm, steps=STEPS)
+        ours = resolve_parameters("fmn", {"norm": norm, "steps": STEPS}, False, {})
         peer = fmn(norm, steps=STEPS, α_init=ours.step_size, γ_init=ours.gamma)
         yield {"attack": "fmn"} | ours.model_dump(), norm, {"adversarial-library": peer}
     peer = adversarial_library("sigma_zero", num_steps=STEPS)
@@ -81,7 +81,11 @@ def _norm_rows(bench):
                 f"`{name}`": bench.greenfly(photos, len(photos), attack=name, norm=norm, **fields)
                 for name, fields in ({"lattice": {"steps": STEPS}, "fmn": {"steps": STEPS}} | attacks).items()
             }
-            tuned = behind_rounding(fmn(norm, steps=STEPS, α_init=Fmn(norm=norm).step_size, γ_init=0.3))
+            tuned = behind_rounding(
+                fmn(
+                    norm, steps=STEPS, α_init=resolve_parameters("fmn", {"norm": norm}, False, {}).step_size, γ_init=0.3
+                )
+            )
             results["adversarial-library's FMN, tuned"] = bench.peer(photos, tuned)
             for name, judged in results.items():
                 median = judged.median(norm) * (255 if norm == "linf" else 1)

@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from greenfly_models.pretrained import stock_model
+from greenfly_models.sources.builtin import stock_model
 from tests.support.stack import Stack
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)

@@ -9,15 +9,15 @@ from fastapi import Depends, Header, Query, Request
 from greenfly.errors import InvalidInput, NotFound
 from greenfly.jobs.backend import Backend
 from greenfly.jobs.lifecycle import Lifecycle
-from greenfly.jobs.roster import Roster
-from greenfly.store.record import Record
+from greenfly.jobs.record import Record
+from greenfly.jobs.registry import WorkerRegistry
 from greenfly_app.waiting import Waiters
 
 
 class Service:
     def __init__(self, backend: Backend) -> None:
         self.settings, self.store, self.files = backend.settings, backend.store, backend.files
-        self.jobs, self.roster, self.waiters = Lifecycle(backend), Roster(backend), Waiters(backend.store)
+        self.jobs, self.registry, self.waiters = Lifecycle(backend), WorkerRegistry(backend), Waiters(backend.store)
         # A photo at the size limit takes a gigabyte to decode, so only a few are decoded at once.
         self.decoders = CapacityLimiter(min((os.cpu_count() or 1) + 1, 8))
 

@@ -9,7 +9,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from greenfly.errors import Forbidden, GreenflyError, TooLarge, Unauthorized
 from greenfly.jobs.lifecycle import ANONYMOUS
-from greenfly.replies import Problem
+from greenfly.schemas.replies import ProblemDetails
 from greenfly.settings import MEGABYTE, Settings
 from greenfly_app.problems import problem_response
 
@@ -49,7 +49,7 @@ class Guard:
                 scope["owner"] = self._identify(headers)
             self._check_size(scope, int(headers.get("content-length", 0)))
         except GreenflyError as error:
-            await problem_response(Problem.from_error(error))(scope, receive, send_with_headers)
+            await problem_response(ProblemDetails.from_error(error))(scope, receive, send_with_headers)
         else:
             await self._app(scope, receive_within_limit, send_with_headers)
 

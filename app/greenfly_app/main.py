@@ -19,12 +19,7 @@ from greenfly_app.problems import DOCUMENTED, serve_errors_as_problems
 from greenfly_app.routes import attack, catalogue, evaluations, health, jobs, page
 
 # Highlighting a reply with three inline images would freeze the page.
-_SWAGGER = {
-    "tryItOutEnabled": True,
-    "syntaxHighlight": False,
-    "validatorUrl": None,
-    "displayRequestDuration": True,
-}
+_SWAGGER = {"tryItOutEnabled": True, "syntaxHighlight": False, "validatorUrl": None, "displayRequestDuration": True}
 
 
 def create_app(backend: Backend) -> FastAPI:

@@ -4,19 +4,14 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from greenfly.fields import FormField
+from greenfly.schemas.fields import FormField
 
 
 def form_body(files: dict[str, str], fields: list[FormField]) -> dict[str, Any]:
     """Only the first file is required. Fields start empty, or Swagger UI would send placeholders."""
     properties = {name: {"type": "string", "format": "binary", "description": words} for name, words in files.items()}
     properties |= {each.name: {"type": "string", "default": "", "description": each.help} for each in fields}
-    schema = {
-        "type": "object",
-        "required": list(files)[:1],
-        "properties": properties,
-        "additionalProperties": False,
-    }
+    schema = {"type": "object", "required": list(files)[:1], "properties": properties, "additionalProperties": False}
     return {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": schema}}}}
 
 

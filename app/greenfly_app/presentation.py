@@ -4,35 +4,21 @@ from datetime import UTC, datetime
 
 from fastapi import Response
 
-from greenfly.artifacts import ORIGINAL, Artifacts, attack_files
-from greenfly.evaluations.results import RESULT_FILES, EvaluationResult
-from greenfly.replies import AttackResult, Job
-from greenfly.store.files import FileStore
-from greenfly.store.record import Record
+from greenfly.file_store import FileStore
+from greenfly.imaging.artifacts import Artifacts
+from greenfly.jobs.kinds import KINDS
+from greenfly.jobs.record import Record
+from greenfly.schemas.replies import ORIGINAL, AttackResult, Job
 
 
-def file_names(record: Record) -> tuple[str, ...]:
-    if not record.result:
-        return ()
-    return attack_files(bool(record.result.get("jpeg"))) if record.kind == "attack" else RESULT_FILES
-
-
-def artifacts_of(record: Record, files: FileStore) -> Artifacts:
-    def read_stored(name: str) -> bytes:
-        return files.read(f"{record.id}/{name}" if name == ORIGINAL else f"{record.output_folder}/{name}")
-
-    return Artifacts(AttackResult.model_validate(record.result), read_stored)
+def artifacts_of(record: Record, result: AttackResult, files: FileStore) -> Artifacts:
+    folders = {ORIGINAL: record.id}  # The input belongs to the job, and the rest to the try that made them.
+    return Artifacts(result, lambda name: files.read(f"{folders.get(name, record.output_folder)}/{name}"))
 
 
 def present(record: Record, inline_from: FileStore | None = None) -> Job:
-    result: AttackResult | EvaluationResult | None = None
-    links = {name: f"/jobs/{record.id}/{name}" for name in file_names(record)}
-    if record.result and record.kind == "evaluation":
-        result = EvaluationResult.model_validate(record.result | {"files": links})
-    elif record.result:
-        images = artifacts_of(record, inline_from).inline_images() if inline_from else None
-        result = AttackResult.model_validate(record.result | {"files": links, "images": images})
-    return Job(
+    schema = KINDS[record.kind].result
+    job = Job(
         id=record.id,
         # An evaluation is queued a second time to be summed up, which is no news to its owner.
         status="running" if record.shards and record.started_at and not record.ended else record.status,
@@ -40,9 +26,14 @@ def present(record: Record, inline_from: FileStore | None = None) -> Job:
         created_at=datetime.fromtimestamp(record.created_at, UTC),
         expires_at=datetime.fromtimestamp(record.due_at, UTC) if record.ended and record.due_at else None,
         request=record.request,
-        result=result,
+        result=schema.model_validate(record.result) if schema and record.result else None,
         error=record.error,
     )
+    if job.result:
+        job.result.files = {name: f"/jobs/{record.id}/{name}" for name in job.result.file_names}
+    if inline_from and isinstance(job.result, AttackResult):
+        job.result.images = artifacts_of(record, job.result, inline_from).inline_images()
+    return job
 
 
 def job_response(record: Record, inline_from: FileStore | None, submitted: bool = False) -> Response:

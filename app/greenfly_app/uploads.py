@@ -1,6 +1,7 @@
 """Reads a multipart form, and the photo in it."""
 
 import asyncio
+import io
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -13,12 +14,12 @@ from starlette.datastructures import UploadFile
 
 from greenfly.descriptions import Preprocessing
 from greenfly.errors import InvalidInput, TooLarge
-from greenfly.jobs.roster import ModelStillLoading
-from greenfly.originals import read_original
-from greenfly.pixels import encode_png
-from greenfly.requests import tidy_fields
+from greenfly.file_store import explain_disk_errors
+from greenfly.imaging.photos import read_original
+from greenfly.imaging.pixels import encode_png
+from greenfly.jobs.registry import ModelStillLoading
+from greenfly.schemas.requests import tidy_fields
 from greenfly.settings import MEGABYTE
-from greenfly.store.files import explain_disk_errors
 from greenfly_app.context import Service
 
 _MODEL_LOADING_SECONDS = 60
@@ -56,7 +57,7 @@ async def read_form(
 
 
 async def once_loaded(resolve: Callable[[], Resolved]) -> Resolved:
-    """An operator's own model has no description until a worker has loaded it."""
+    """Retries `resolve` while the operator's own model has no description, which a worker gives on loading it."""
     deadline = time.monotonic() + _MODEL_LOADING_SECONDS
     while True:
         try:
@@ -67,8 +68,8 @@ async def once_loaded(resolve: Callable[[], Resolved]) -> Resolved:
         await asyncio.sleep(0.2)
 
 
-async def original_png(service: Service, file: IO[bytes], spec: Preprocessing, full_size: bool = False) -> bytes:
-    def decode() -> bytes:
-        return encode_png(read_original(file, spec, service.settings, full_size))
+async def original_png(service: Service, file: IO[bytes], spec: Preprocessing, full_size: bool = False) -> IO[bytes]:
+    def decode() -> IO[bytes]:
+        return io.BytesIO(encode_png(read_original(file, spec, service.settings, full_size)))
 
     return await to_thread.run_sync(decode, limiter=service.decoders)

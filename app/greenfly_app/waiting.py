@@ -10,8 +10,8 @@ from contextlib import aclosing, suppress
 from starlette.concurrency import run_in_threadpool
 
 from greenfly.errors import Unavailable
-from greenfly.store.base import Store
-from greenfly.store.record import Record
+from greenfly.jobs.record import Record
+from greenfly.jobs.stores.base import Store
 
 WAIT_SECONDS = 60
 _MAX_WAIT_SECONDS = 3600

@@ -1,48 +1,47 @@
-"""Long work is a generator that yields between steps. Progress, cancelling and making way all use that pause."""
+"""Long work is a generator that yields between steps. Progress, cancelling and shorter jobs all use that pause."""
 
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, closing, nullcontext
 from time import perf_counter
 from typing import Generic, TypeVar
 
 Result = TypeVar("Result")
-Step = tuple[int, int]
-"""How many are done, and how many are planned."""
+Steps = Generator[tuple[int, int], None, Result]
+"""Yields the numbers of steps done and planned, and returns the result."""
 
 
 class Run(Generic[Result]):
-    """Work to loop over. Afterwards it has the `result`, and the `seconds` spent outside the pauses."""
+    """Work to loop over, each step inside `within()`. It then has the `result`, and the `seconds` of its steps."""
 
     result: Result
 
-    def __init__(self, steps: Generator[Step, None, Result]) -> None:
-        self._steps, self.seconds = steps, 0.0
+    def __init__(self, steps: Steps[Result], within: Callable[[], AbstractContextManager[object]] = nullcontext):
+        self._steps, self._within, self.seconds = steps, within, 0.0
 
-    def __iter__(self) -> Iterator[Step]:
+    def __iter__(self) -> Steps[None]:
         with closing(self._steps):
             while True:
                 started = perf_counter()
-                try:
-                    step = next(self._steps)
-                except StopIteration as stop:
-                    self.result = stop.value
-                    return
-                finally:
-                    self.seconds += perf_counter() - started
+                with self._within():
+                    try:
+                        step = next(self._steps)
+                    except StopIteration as stop:
+                        self.result = stop.value
+                        return
+                    finally:
+                        self.seconds += perf_counter() - started
                 yield step
 
 
-def reporting(
-    steps: Generator[Step, None, Result], report: Callable[[int, int], Step]
-) -> Generator[Step, None, Result]:
+def reporting(steps: Steps[Result], report: Callable[[int, int], tuple[int, int]]) -> Steps[Result]:
     """Runs `steps` as a part of larger work, whose own progress `report` gives."""
     for step in (run := Run(steps)):
         yield report(*step)
     return run.result
 
 
-def run_to_end(steps: Generator[Step, None, Result], watch: Callable[[int, int], None] | None = None) -> Result:
+def run_to_end(steps: Steps[Result], watch: Callable[[int, int], object] = lambda done, total: None) -> Result:
+    """Returns the result of `steps`, and calls `watch` with the progress after each."""
     for step in (run := Run(steps)):
-        if watch:
-            watch(*step)
+        watch(*step)
     return run.result

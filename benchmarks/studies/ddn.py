@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 from benchmarks.output import OUTPUT, option_parser, table
 from benchmarks.photos import mnist_test_set
 from benchmarks.studies.lab import Lab
-from greenfly.pixels import encode_png
-from greenfly.wording import percent
+from greenfly.imaging.pixels import encode_png
+from greenfly.schemas.formatting import percent
 
 PUBLISHED = 1000
 CW_GRID = list(product((0.01, 0.05, 0.1, 0.5, 1), (0.001, 0.01, 0.1, 1, 10, 100, 1000)))

@@ -4,7 +4,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.output import OUTPUT, option_parser, table
 from benchmarks.studies.lab import Lab
-from greenfly.wording import percent
+from greenfly.schemas.formatting import percent
 
 TEST_PHOTOS, ROSES = 362, 63
 CLAIMED_CW = {"attack": "cw", "target": "random:1", "confidence": 10, "initial_c": 1, "learning_rate": 0.01}

@@ -7,19 +7,19 @@ import tempfile
 from pathlib import Path
 from unittest.mock import patch
 
-from greenfly.evaluations.dataset import Folder
-from greenfly.evaluations.manifest import make_manifest
-from greenfly.evaluations.requests import resolve_evaluation
+from greenfly.datasets.files import Folder
+from greenfly.datasets.manifest import make_manifest
+from greenfly.schemas.evaluation_requests import resolve_evaluation
 from greenfly.settings import Settings
-from greenfly_worker.evaluation import summary
-from greenfly_worker.evaluation.here import evaluate_here
-from greenfly_worker.evaluation.rows import Evaluation
-from greenfly_worker.shelf import Shelf
+from greenfly_evaluation import summary
+from greenfly_evaluation.local import evaluate_locally
+from greenfly_evaluation.rows import Evaluation
+from greenfly_models.cache import ModelCache
 
 
 class Lab:
     def __init__(self, scale):
-        self.scale, self._shelf = scale, Shelf(Settings())
+        self.scale, self._models = scale, ModelCache(Settings())
 
     def count(self, usual, published):
         """At scale 1, what two CPU cores can do; a large scale stops at the published size."""
@@ -28,11 +28,11 @@ class Lab:
     def evaluate(self, folder, model, count, attack, **fields):
         """One attack's summary, and its lines of images.csv."""
         fields |= {"model": model, "attacks": json.dumps([attack]), "limit": count}
-        description, dataset = self._shelf.get(model).description, Folder(folder)
+        description, dataset = self._models.describe(model), Folder(folder)
         request = resolve_evaluation(fields, lambda _: description, max_gradients=10**9)
         evaluation = Evaluation(request, description, dataset, make_manifest(dataset, description, None, count))
         # Drawing a report would take longer than most runs of a grid search.
         with tempfile.TemporaryDirectory() as output, patch.object(summary, "render_report", lambda *_: ""):
-            result = evaluate_here(self._shelf, evaluation, Path(output))
+            result = evaluate_locally(self._models.get, evaluation, Path(output))
             with Path(output, "images.csv").open(encoding="utf-8-sig", newline="") as file:
                 return result.attacks[0], list(csv.DictReader(file))

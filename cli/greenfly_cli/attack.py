@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from greenfly.fields import attack_form_fields
-from greenfly.requests import tidy_fields
+from greenfly.schemas.fields import attack_form_fields
+from greenfly.schemas.requests import tidy_fields
 from greenfly_cli.options import AsJson, Output, Overwrite, Server, taking_fields
 
 
@@ -22,13 +22,14 @@ def attack(
     """Attack photos, and write each one's files to OUTPUT/<its name>/. No server is needed."""
     import json
 
-    from greenfly.artifacts import ATTACK_FILES
+    from greenfly.client.example import JOB_FILE, refuse_to_overwrite
     from greenfly.errors import GreenflyError
-    from greenfly.example import JOB_FILE, refuse_to_overwrite
-    from greenfly.wording import size
-    from greenfly_cli.attackers import attack_here, attack_on_server
+    from greenfly.schemas.formatting import size
+    from greenfly.schemas.replies import ATTACK_FILES
     from greenfly_cli.console import print_table, progress_bar, say
+    from greenfly_cli.local import attack_here
     from greenfly_cli.photo_list import folders_for
+    from greenfly_cli.remote import attack_on_server
 
     folders, given = folders_for(photos, output), tidy_fields(fields.items())
     for folder in () if overwrite else folders.values():
@@ -40,10 +41,8 @@ def attack(
         def watch(photos_done: float) -> None:
             show(photos_done, len(folders), f"Attacking: {int(photos_done)} of {len(folders)} done")
 
-        paths = list(folders)
-        for path, example in (
-            attack_on_server(server, paths, given, watch) if server else attack_here(paths, given, watch)
-        ):
+        run = (list(folders), given, watch)
+        for path, example in attack_on_server(server, *run) if server else attack_here(*run):
             if isinstance(example, GreenflyError):
                 failures += 1
                 say(f"Error: {path}: {example.detail}")
@@ -51,22 +50,13 @@ def attack(
                 continue
             job, result = example.save(folders[path], overwrite), example.result
             entries.append({"photo": str(path), "folder": str(folders[path])} | job.model_dump(mode="json"))
-            outcome = result.outcome + "".join(
-                f"; transfers to {each.model}" for each in result.transfers if each.transferred
-            )
+            moved = (f"transfers to {each.model}" for each in result.transfers if each.transferred)
+            outcome = "; ".join([result.outcome, *moved])
             if result.unaware:
                 outcome += f"; unaware: {'fooled' if result.unaware.success else 'not fooled'}"
             tops = (f"{top[0].label} {top[0].probability:.0%}" for top in (result.before, result.after))
-            rows.append(
-                [
-                    path.name,
-                    outcome,
-                    *tops,
-                    size(result.norms.l2),
-                    size(result.norms.linf, "linf"),
-                    size(result.seconds),
-                ]
-            )
+            sizes = size(result.norms.l2), size(result.norms.linf, "linf"), size(result.seconds)
+            rows.append([path.name, outcome, *tops, *sizes])
 
     if as_json:
         typer.echo(json.dumps(entries, indent=2))

@@ -15,7 +15,7 @@ _console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft
 
 
 def printable(text: object) -> str:
-    """A file or class name must not be able to drive the terminal."""
+    """Replaces control characters, so that a file or class name cannot drive the terminal."""
     return "".join(letter if letter.isprintable() else "\ufffd" for letter in str(text))
 
 
@@ -24,7 +24,7 @@ def say(message: str) -> None:
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
-    """The first row is the heading. In a pipe, lines are never folded."""
+    """Prints `rows`, of which the first is the heading. In a pipe, lines are never folded."""
     table = Table(*(Column(heading, overflow="fold") for heading in rows[0]), box=None, pad_edge=False)
     for row in rows[1:]:
         table.add_row(*map(printable, row))
@@ -34,12 +34,7 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 @contextmanager
 def progress_bar(first_words: str) -> Iterator[Callable[[float, float, str], None]]:
     """Yields a function of (done, total, words). In a log it writes a line now and then instead."""
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeRemainingColumn(),
-    )
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
     animated, written_at = _console.is_terminal, time.monotonic()
     with Progress(*columns, console=_console, transient=True, refresh_per_second=4, disable=not animated) as progress:
         task = progress.add_task(first_words, total=None)

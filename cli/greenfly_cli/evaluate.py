@@ -1,14 +1,16 @@
 """`greenfly evaluate`."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from greenfly.errors import InvalidInput
-from greenfly.evaluations.requests import DEFAULT_ATTACKS, EvaluationFields, parse_attacks
-from greenfly.fields import attack_form_fields, fields_of
-from greenfly.requests import tidy_fields
+from greenfly.schemas.evaluation_requests import DEFAULT_ATTACKS, EvaluationFields, parse_attacks
+from greenfly.schemas.fields import attack_form_fields, fields_of
+from greenfly.schemas.parameters import ATTACKS, DEFAULT_ATTACK
+from greenfly.schemas.requests import AttackFields, tidy_fields
 from greenfly_cli.options import AsJson, Output, Overwrite, Server, taking_fields
 
 BELOW_THE_GATE = 3
@@ -39,11 +41,12 @@ def evaluate(
     **fields: str | None,
 ) -> None:
     """Run attacks over a dataset, and write a report, a CSV and the adversarial PNGs. No server is needed."""
-    from greenfly.evaluations.results import RESULT_FILES
-    from greenfly.example import refuse_to_overwrite
-    from greenfly.wording import percent
+    from greenfly.client.example import refuse_to_overwrite
+    from greenfly.schemas.evaluation_results import RESULT_FILES
+    from greenfly.schemas.formatting import percent
     from greenfly_cli.console import print_table, progress_bar, say
-    from greenfly_cli.evaluators import evaluate_here, evaluate_on_server
+    from greenfly_cli.local import evaluate_here
+    from greenfly_cli.remote import evaluate_on_server
 
     if min_robust_accuracy is not None and not 0 <= min_robust_accuracy <= 1:
         raise InvalidInput("--min-robust-accuracy is a share from 0 to 1, such as 0.4 for 40%.")
@@ -77,11 +80,6 @@ def evaluate(
 
 def _with_attack_list(given: dict[str, Any], names: list[str] | None, gated: bool) -> dict[str, Any]:
     """An option such as --epsilon goes to each listed attack that takes it, and at least one must."""
-    import json
-
-    from greenfly.parameters import ATTACKS, DEFAULT_ATTACK
-    from greenfly.requests import AttackFields
-
     if names and "attacks" in given:
         raise InvalidInput("Give --attack or --attacks, not both.")
     listed = ",".join(names) if names else given.get("attacks", _GATE_ATTACKS if gated else DEFAULT_ATTACKS)
@@ -94,6 +92,5 @@ def _with_attack_list(given: dict[str, Any], names: list[str] | None, gated: boo
     for option in given.keys() - EvaluationFields.model_fields.keys():
         for entry in [entry for entry in entries if takes(entry, option)] or entries:
             entry.setdefault(option, given[option])
-    return {name: given[name] for name in given if name in EvaluationFields.model_fields} | {
-        "attacks": json.dumps(entries)
-    }
+    shared = {name: given[name] for name in given if name in EvaluationFields.model_fields}
+    return shared | {"attacks": json.dumps(entries)}

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 
 import typer
 
-from greenfly.fields import FormField
+from greenfly.schemas.fields import FormField
 
 Command = TypeVar("Command", bound=Callable[..., None])
 

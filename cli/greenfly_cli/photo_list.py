@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
+from greenfly.datasets.files import Folder, is_image_name
 from greenfly.errors import InvalidInput
-from greenfly.evaluations.dataset import Folder, is_image_name
 
 
 def folders_for(arguments: list[Path], output: Path) -> dict[Path, Path]:
-    """Photos with the same stem get `-2`, `-3` and so on, in any letter case, as some disks ignore it."""
+    """Maps each photo to its folder. Equal stems get `-2`, `-3` and so on, even if their letter case differs."""
     folders: dict[Path, Path] = {}
     taken: set[str] = set()
     numbers: dict[str, Iterator[int]] = {}

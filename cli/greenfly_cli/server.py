@@ -14,7 +14,7 @@ from fastapi import FastAPI
 from greenfly.errors import InvalidInput
 from greenfly.jobs.backend import Backend
 from greenfly.jobs.signals import PipeSignals
-from greenfly.model_list import read_model_list
+from greenfly.schemas.model_list import read_model_list
 from greenfly.settings import Settings
 from greenfly_app.main import create_app
 from greenfly_worker.supervisor import supervise
@@ -29,7 +29,7 @@ class _Server(uvicorn.Server):
         self._app = app
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """uvicorn's own would raise the signal again afterwards, before the worker has handed its jobs back."""
+        """Stops without raising the signal again, as uvicorn would before the worker has handed its jobs back."""
         self.force_exit, self.should_exit = self.should_exit, True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -38,7 +38,7 @@ class _Server(uvicorn.Server):
 
 
 def run_server(settings: Settings, host: str, port: int) -> bool:
-    """False if it had to stop because the worker's settings are wrong."""
+    """Serves until it is stopped. Returns False if that was because the worker's settings are wrong."""
     listener = _listen(settings, host, port)
     pipes = None if settings.redis_url else PipeSignals(Pipe(duplex=False), Pipe(duplex=False))
     if pipes:

@@ -11,49 +11,46 @@ from greenfly.errors import InvalidInput
 
 
 class Preprocessing(BaseModel, frozen=True):
-    """Resize the short side to `resize`, then crop the centre `size` × `size`."""
+    """How a photo becomes a model's input: its short side is scaled to `resize`, and the central `size` is cropped.
+
+    `channels` is 1 for grey or 3 for RGB, and `interpolation` is Pillow's filter.
+    """
 
     size: int
     resize: int
     channels: Literal[1, 3] = 3
     interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
 
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.channels, self.size, self.size
 
-class ModelSummary(BaseModel):
+
+class ModelDescription(BaseModel):
     name: str
     summary: str
     input: Preprocessing
     defaults: dict[str, dict[str, Any]] = Field(
-        default={},
-        description="Parameters that replace an attack's own defaults, by `attack` or `attack:norm`.",
+        default={}, description="Parameters that replace an attack's own defaults, by `attack` or `attack:norm`."
     )
-
-
-class ModelDescription(ModelSummary):
     classes: list[str]
     aliases: list[list[str]] = Field(default=[], description="Other names for each class, in the same order.")
 
     def class_index(self, name_or_index: str | int, field: str | None = None) -> int:
-        """The one class that an index, a name, a plural or an alias stands for."""
+        """Returns the class that an index, a name, a plural or an alias stands for. An error names `field`."""
         text = str(name_or_index).strip()
         if text.isascii() and text.removeprefix("-").isdigit() and len(text) < 10:
             if not 0 <= int(text) < len(self.classes):
                 raise InvalidInput(f"{self.name} has classes 0 to {len(self.classes) - 1}, not {text}.", field)
             return int(text)
         name = _plain(text)
-        for spelling in (
-            name,
-            name.removesuffix("s"),
-            name.removesuffix("es"),
-            name.removesuffix("ies") + "y",
-        ):
+        for spelling in (name, name.removesuffix("s"), name.removesuffix("es"), name.removesuffix("ies") + "y"):
             for index_by_name in self._indexes:
                 if len(matches := index_by_name.get(spelling, [])) == 1:
                     return matches[0]
                 if matches:
                     raise InvalidInput(
-                        f"{text!r} names several classes of {self.name}: {self._list(matches)}. Give the index.",
-                        field,
+                        f"{text!r} names several classes of {self.name}: {self._list(matches)}. Give the index.", field
                     )
         raise InvalidInput(f"{self.name} has no class {text[:80]!r}. {self._suggest(name[:80])}", field)
 

@@ -2,7 +2,7 @@
 
 
 def as_unicode(text: str) -> str:
-    """File names and JSON can hold lone surrogates, which no reply could be encoded with."""
+    """Escapes lone surrogates, which file names and JSON can hold but no reply can be encoded with."""
     return text.encode(errors="backslashreplace").decode()
 
 

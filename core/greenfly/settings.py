@@ -8,10 +8,10 @@ from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, Validat
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from greenfly.errors import InvalidInput
-from greenfly.photos import DEFAULT_MAX_MEGAPIXELS
 
 MEGABYTE = 2**20
 DAY = 24 * 3600
+DEFAULT_MAX_MEGAPIXELS = 128
 
 
 def split_commas(value: object) -> object:

@@ -1,4 +1,4 @@
-"""Architectures, weights and the fast gradient."""
+"""One checked classifier from any source, and its fast gradient."""
 
 from greenfly_models.fast.tune import accelerate
 

@@ -41,13 +41,7 @@ def cifar10_cnn() -> ConvNet:
 
 
 def _block(inputs: int, outputs: int) -> list[nn.Module]:
-    return [
-        nn.Conv2d(inputs, outputs, 3),
-        nn.ReLU(),
-        nn.Conv2d(outputs, outputs, 3),
-        nn.ReLU(),
-        nn.MaxPool2d(2),
-    ]
+    return [nn.Conv2d(inputs, outputs, 3), nn.ReLU(), nn.Conv2d(outputs, outputs, 3), nn.ReLU(), nn.MaxPool2d(2)]
 
 
 def plain_state_dict(network: ConvNet) -> dict[str, Tensor]:

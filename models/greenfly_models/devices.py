@@ -2,8 +2,6 @@
 
 import ctypes
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 
@@ -20,7 +18,7 @@ def choose_device(name: str = "auto") -> torch.device:
 
 
 def make_current(device: torch.device) -> None:
-    """Each thread has its own current GPU, on which new streams and graphs are made."""
+    """Makes `device` this thread's current GPU, on which new streams and graphs are made."""
     if device.type == "cuda" and device.index is not None:
         torch.cuda.set_device(device)
 
@@ -31,27 +29,17 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
-def use_exact_float32() -> None:
-    """cuDNN's defaults, TF32 and unordered sums, would break the guarantee and repeatability."""
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cuda.matmul.allow_tf32 = False
-    torch.backends.cudnn.deterministic = True
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
 
 
-@contextmanager
-def float32_precision(exact: bool) -> Iterator[None]:
-    """Forbids or allows TF32 for a while."""
-    matmul = torch.get_float32_matmul_precision()
-    torch.set_float32_matmul_precision("highest" if exact else "high")
-    try:
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=not exact):
-            yield
-    finally:
-        torch.set_float32_matmul_precision(matmul)
+def is_device_fault(error: Exception) -> bool:
+    """Whether the device cannot be used again until the process restarts."""
+    return isinstance(error, torch.AcceleratorError)
 
 
 def keep_freed_memory() -> None:
-    """glibc hands each large tensor back to the kernel, and pays a page fault for every 4 kB of the next."""
+    """Stops glibc from handing each large tensor back to the kernel, which costs a page fault for every 4 kB."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         libc = ctypes.CDLL(None)
@@ -60,6 +48,6 @@ def keep_freed_memory() -> None:
 
 
 def release_freed_memory() -> None:
-    """For memory that will not be reused: a load's scratch, or the gaps that batches of many sizes leave."""
+    """Hands back memory that will not be reused: a load's scratch, or the gaps that batches of many sizes leave."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

@@ -6,7 +6,7 @@ import signal
 import torch
 from torch import nn
 
-from greenfly_models.pretrained import stock_model
+from greenfly_models.sources.builtin import stock_model
 
 KILLS, RAISES = (255, 0, 255), (0, 255, 255)
 LARGEST_BATCH = 2

@@ -1,1 +1,1 @@
-"""Claims jobs, batches them and runs them."""
+"""Leases jobs, batches them and supervises the process that runs them. It computes nothing itself."""

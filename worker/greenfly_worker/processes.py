@@ -22,7 +22,7 @@ def run_local(worker: str, settings: Settings, signals: PipeSignals) -> None:
 
 
 def run_celery(worker: str, settings: Settings) -> None:
-    """The solo pool runs tasks in this spawned process: there is no fork to break CUDA, and no second hop."""
+    """Runs a Celery worker. Its solo pool runs tasks in this spawned process, so there is no fork to break CUDA."""
     assert settings.redis_url
     runner = Runner(worker, Backend.open(settings))
     app = celery_app(settings.redis_url)

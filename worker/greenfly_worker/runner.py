@@ -6,20 +6,21 @@ import time
 from collections.abc import Callable
 from contextlib import closing, suppress
 
-import torch
-
 from greenfly.errors import GreenflyError, StorageFull, Unavailable
 from greenfly.jobs.backend import Backend
+from greenfly.jobs.kinds import KINDS
 from greenfly.jobs.lifecycle import Lifecycle
-from greenfly.jobs.roster import READY
+from greenfly.jobs.record import PREDICTION, Record
+from greenfly.jobs.registry import READY
 from greenfly.jobs.shards import gather
-from greenfly.replies import Problem, Progress
-from greenfly.store.record import PREDICTION, Record
-from greenfly_models.devices import release_freed_memory
+from greenfly.schemas.replies import ProblemDetails, Progress
+from greenfly_attacks.steps import Run
+from greenfly_models.cache import ModelCache
+from greenfly_models.devices import is_device_fault, is_out_of_memory, release_freed_memory
+from greenfly_worker import tasks
 from greenfly_worker.claims import claim_batch
-from greenfly_worker.keeper import Held, Keeper
-from greenfly_worker.shelf import Shelf
-from greenfly_worker.tasks import TASKS, Output
+from greenfly_worker.heartbeat import Heartbeat, LeasedJob
+from greenfly_worker.warm_up import warm_up
 
 _LOOK_FOR_SHORTER_SECONDS = 0.05
 _OUTAGE_PAUSE_SECONDS = 0.5
@@ -32,10 +33,10 @@ class Runner:
     def __init__(self, worker: str, backend: Backend) -> None:
         self.stopping = threading.Event()
         self._worker, self._backend, self._jobs = worker, backend, Lifecycle(backend)
-        self._shelf = Shelf(backend.settings)
-        self._keeper = Keeper(worker, self._jobs, self._shelf)
-        self._keeper.start()
-        self._shelf.prepare_all(self._keeper.models_changed)
+        self._models = ModelCache(backend.settings)
+        self._heartbeat = Heartbeat(worker, self._jobs, self._models)
+        self._heartbeat.start()
+        warm_up(self._models, self._heartbeat.report_model)
         self._next_look = self._next_release = 0.0
 
     def work(self) -> None:
@@ -47,83 +48,72 @@ class Runner:
 
     def _claim(self, below_tier: int | None = None) -> list[Record]:
         try:
-            return claim_batch(self._worker, self._jobs, self._shelf, below_tier)
+            return claim_batch(self._worker, self._jobs, self._heartbeat.states, self._models.batch_sizes, below_tier)
         except GreenflyError as error:
             log.warning("Could not look for work: %s", error.detail)
             self._next_look = time.monotonic() + 10 * _OUTAGE_PAUSE_SECONDS
             return []
 
     def _run(self, records: list[Record]) -> None:
-        batch = [Held(record, record.progress) for record in records]
-        self._keeper.held.update(batch)
+        batch = [LeasedJob(record, record.progress) for record in records]
+        self._heartbeat.leased.update(batch)
         try:
             self._attempt(batch)
         finally:
-            self._keeper.held.difference_update(batch)
+            self._heartbeat.leased.difference_update(batch)
         for record in records:
             self._discard_files(record)
             if record.parent or record.shards:
                 with suppress(GreenflyError):  # Then the sweep sees to it.
                     gather(self._jobs, record.folder)
 
-    def _attempt(self, batch: list[Held]) -> None:
-        """After an error each half is tried again, so that one bad job fails only itself."""
+    def _attempt(self, batch: list[LeasedJob]) -> None:
+        """Runs a batch and stores its results. After an error it retries each half, so that a bad job fails alone."""
         try:
             outputs = self._compute(batch)
-        except torch.AcceleratorError:
-            log.exception("job=%s broke the device; the worker has to restart", batch[0].record.id)
-            raise SystemExit(1) from None
         except Exception as error:
-            first = batch[0].record
-            # A shard makes its own batches.
-            size = (
-                self._shelf.batch_size(first.request["model"])
-                if first.parent and _is_out_of_memory(error)
-                else len(batch)
-            )
+            first, sizes, out_of_memory = batch[0].record, self._models.batch_sizes, is_out_of_memory(error)
+            if is_device_fault(error):
+                log.exception("job=%s broke the device; the worker has to restart", first.id)
+                raise SystemExit(1) from None
+            size = sizes[first.model] if first.parent and out_of_memory else len(batch)  # A shard batches by itself.
             if size == 1:
                 self._fail(batch[0], error)
                 return
             log.warning("job=%s and its batch raised %s; halving the batch", first.id, type(error).__name__)
-            if _is_out_of_memory(error):
-                self._shelf.limit_batch_size(first.request["model"], size // 2)
+            if out_of_memory:
+                sizes[first.model] = min(sizes[first.model], size // 2)
         else:
-            for held, output in zip(batch, outputs, strict=False):
-                self._finish(held, output)
+            for leased, output in zip(batch, outputs, strict=False):
+                self._finish(leased, output)
             return
         # Outside the handler, whose traceback holds on to the failed batch's tensors.
         for half in filter(None, (batch[: len(batch) // 2], batch[len(batch) // 2 :])):
             self._attempt(half)
 
-    def _compute(self, batch: list[Held]) -> list[Output]:
-        """Returns nothing if the batch was handed back, or is no longer wanted."""
+    def _compute(self, batch: list[LeasedJob]) -> list[tasks.Output]:
+        """Returns the batch's outputs, or none if it was handed back or is no longer wanted."""
         first, limit = batch[0].record, self._backend.settings.max_job_seconds
-        if (state := self._shelf.states[first.request["model"]]) != READY:
+        if (state := self._heartbeat.states[first.model]) != READY:
             raise Unavailable(state, "model")
-        spent = 0.0
-        with closing(TASKS[first.kind](self._shelf, self._backend, [held.record for held in batch])) as task:
-            while not all(held.lost for held in batch):
+        task = getattr(tasks, KINDS[first.kind].task)(self._models, self._backend, [each.record for each in batch])
+        run: Run[list[tasks.Output]] = Run(task, within=lambda: self._models.in_use)
+        with closing(iter(run)) as steps:
+            for done, total in steps:
+                for leased in batch:
+                    leased.progress = Progress(done=done, total=total)
+                self._run_shorter_jobs(batch)
                 if self.stopping.is_set():
-                    for held in batch:
+                    for leased in batch:
                         with suppress(GreenflyError):  # Then the lease runs out instead.
-                            self._jobs.hand_back(held.record)
-                    break
-                if spent > limit * len(batch):
+                            self._jobs.hand_back(leased.record)
+                if self.stopping.is_set() or all(leased.lost for leased in batch):
+                    return []
+                if run.seconds > limit * len(batch):
                     raise GreenflyError(f"The job ran past the time limit of {limit:g} s. Ask for fewer steps.")
-                started = time.monotonic()
-                try:
-                    with self._shelf.in_use:
-                        done, total = next(task)
-                except StopIteration as stop:
-                    outputs: list[Output] = stop.value
-                    return outputs
-                spent += time.monotonic() - started
-                for held in batch:
-                    held.progress = Progress(done=done, total=total)
-                self._make_way(batch)
-        return []
+        return run.result
 
-    def _make_way(self, batch: list[Held]) -> None:
+    def _run_shorter_jobs(self, batch: list[LeasedJob]) -> None:
         """Runs one batch of shorter jobs between two steps."""
         tier = batch[0].record.tier
         if tier == PREDICTION or time.monotonic() < self._next_look:
@@ -134,31 +124,33 @@ class Runner:
             self._run(shorter)
             self._set_alone(batch, True)
 
-    def _set_alone(self, batch: list[Held], alone: bool) -> None:
+    def _set_alone(self, batch: list[LeasedJob], alone: bool) -> None:
         if batch[0].record.alone:
             with suppress(GreenflyError):
                 self._jobs.renew(batch[0].record, alone=alone)
 
-    def _finish(self, held: Held, output: Output) -> None:
-        record, files = held.record, self._backend.files
-        progress = Progress(done=held.progress.total, total=held.progress.total)
+    def _finish(self, leased: LeasedJob, output: tasks.Output) -> None:
+        record, files = leased.record, self._backend.files
+        progress = Progress(done=leased.progress.total, total=leased.progress.total)
+        request = output.request.model_dump(exclude_none=True)
+        result = output.result.model_dump() if output.result else {}
         try:
             for name, content in output.files.items():
                 files.write(f"{record.output_folder}/{name}", content)
-            self._persist(lambda: self._jobs.finish(record, output.result, output.request, progress))
+            self._persist(lambda: self._jobs.finish(record, result, request, progress))
         except GreenflyError as error:
-            self._fail(held, error)
+            self._fail(leased, error)
 
-    def _fail(self, held: Held, error: Exception) -> None:
+    def _fail(self, leased: LeasedJob, error: Exception) -> None:
         if isinstance(error, GreenflyError):
-            problem = Problem.from_error(error)
-        elif _is_out_of_memory(error):
-            problem = Problem.of(507, "The worker has too little memory for this job, even by itself.")
+            problem = ProblemDetails.from_error(error)
+        elif is_out_of_memory(error):
+            problem = ProblemDetails.of(507, "The worker has too little memory for this job, even by itself.")
         else:
-            log.error("job=%s raised an error", held.record.id, exc_info=error)
-            problem = Problem.of(500, f"The job raised {type(error).__name__}: {str(error)[:300]}")
-        self._discard_files(held.record)
-        self._persist(lambda: self._jobs.fail(held.record, problem), despite=(Unavailable, StorageFull))
+            log.error("job=%s raised an error", leased.record.id, exc_info=error)
+            problem = ProblemDetails.of(500, f"The job raised {type(error).__name__}: {str(error)[:300]}")
+        self._discard_files(leased.record)
+        self._persist(lambda: self._jobs.fail(leased.record, problem), despite=(Unavailable, StorageFull))
 
     def _discard_files(self, record: Record) -> None:
         """Removes what this try wrote, unless the store accepted it as the result."""
@@ -176,7 +168,3 @@ class Runner:
                 return
             if self.stopping.wait(_OUTAGE_PAUSE_SECONDS):
                 return
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)

@@ -9,16 +9,16 @@ import threading
 import time
 from contextlib import suppress
 
-from greenfly.builtin import BUILTIN_MODELS
 from greenfly.errors import GreenflyError, InvalidInput
 from greenfly.jobs.backend import Backend
 from greenfly.jobs.lifecycle import Lifecycle
-from greenfly.jobs.roster import LOADING, Roster, WorkerNote
+from greenfly.jobs.record import new_id
+from greenfly.jobs.registry import LOADING, WorkerRegistry, WorkerStatus
 from greenfly.jobs.signals import PipeSignals
-from greenfly.logs import start_logging
-from greenfly.model_list import read_model_list
+from greenfly.process import lift_pillow_limit, start_logging
+from greenfly.schemas.builtin import BUILTIN_MODELS
+from greenfly.schemas.model_list import read_model_list
 from greenfly.settings import Settings
-from greenfly.store.record import new_id
 
 MISCONFIGURED = 78  # EX_CONFIG: starting again would not help.
 _HAND_BACK_SECONDS = 8
@@ -28,14 +28,14 @@ log = logging.getLogger(__name__)
 
 
 def supervise(backend: Backend, stop: threading.Event) -> bool:
-    """Returns True when told to stop, and False if the worker's settings are wrong."""
-    jobs, roster = Lifecycle(backend), Roster(backend)
+    """Restarts the worker until `stop` is set, and then returns True. Returns False if its settings are wrong."""
+    jobs, registry = Lifecycle(backend), WorkerRegistry(backend)
     models = dict.fromkeys([*BUILTIN_MODELS, *read_model_list(backend.settings.models)], LOADING)
     pipes = backend.signals if isinstance(backend.signals, PipeSignals) else None
     while not stop.is_set():
         worker = f"{socket.gethostname()}-{new_id()[:8]}"
         with suppress(GreenflyError):  # So that requests for its models wait instead of being refused.
-            roster.check_in(worker, WorkerNote(models=models), silent_for=_STARTING_SECONDS)
+            registry.check_in(worker, WorkerStatus(models=models), silent_for=_STARTING_SECONDS)
         process = multiprocessing.get_context("spawn").Process(target=_work, args=(worker, backend.settings, pipes))
         process.start()
         while process.is_alive() and not stop.is_set():
@@ -48,7 +48,7 @@ def supervise(backend: Backend, stop: threading.Event) -> bool:
         with suppress(GreenflyError):  # Then their leases run out instead.
             for record in backend.store.scan(f"held:{worker}"):
                 jobs.hand_back(record) if stop.is_set() else jobs.recover(record)
-            roster.check_out(worker)
+            registry.check_out(worker)
         if process.exitcode == MISCONFIGURED:
             return False
         if not stop.is_set():
@@ -58,11 +58,12 @@ def supervise(backend: Backend, stop: threading.Event) -> bool:
 
 
 def has_ready_worker(backend: Backend) -> bool:
-    return any(note.ready and note.host == socket.gethostname() for note in Roster(backend).workers())
+    return any(note.ready and note.host == socket.gethostname() for note in WorkerRegistry(backend).workers())
 
 
 def _work(worker: str, settings: Settings, pipes: PipeSignals | None) -> None:
     start_logging()
+    lift_pillow_limit()
     threading.Thread(target=_end_with_parent, daemon=True).start()
     # Only the supervisor should hear Ctrl-C, so that jobs are handed back and not interrupted.
     signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -9,10 +9,11 @@ from starlette.concurrency import run_in_threadpool
 
 from greenfly.descriptions import Preprocessing
 from greenfly.errors import Unavailable
-from greenfly.fields import attack_form_fields, fields_of
-from greenfly.jobs.submissions import submit_attack, submit_prediction
-from greenfly.replies import Job, Predictions, Problem
-from greenfly.requests import AttackRequest, PredictFields, resolve_attack, validate
+from greenfly.jobs.kinds import new_record
+from greenfly.jobs.submissions import submit
+from greenfly.schemas.fields import attack_form_fields, fields_of
+from greenfly.schemas.replies import ORIGINAL, Job, Predictions, ProblemDetails
+from greenfly.schemas.requests import AttackRequest, PredictFields, resolve_attack, validate
 from greenfly_app.context import Inline, Owner, Prefer, RetryKey, Service, TheService, refuse_fields_in_query
 from greenfly_app.openapi import form_body
 from greenfly_app.presentation import job_response
@@ -43,13 +44,13 @@ async def attack(
     async with read_form(request, "image") as (file, fields):
 
         def resolve() -> tuple[AttackRequest, Preprocessing]:
-            describe = cache(service.roster.describe)
+            describe = cache(service.registry.describe)
             resolved = resolve_attack(fields, describe, service.settings.max_gradients)
             return resolved, describe(resolved.model).input
 
         resolved, spec = await once_loaded(resolve)
         png = await original_png(service, file, spec, resolved.full_size)
-    record = await run_in_threadpool(submit_attack, service.jobs, owner, resolved, png, key)
+    record = await run_in_threadpool(submit, service.jobs, new_record("attack", owner, resolved), {ORIGINAL: png}, key)
     record = await service.waiters.until_ended(record, preferred_wait(prefer, WAIT_SECONDS))
     return await run_in_threadpool(job_response, record, service.files if inline else None, submitted=True)
 
@@ -59,16 +60,16 @@ async def predict(request: Request, service: TheService, owner: Owner) -> Respon
     """The model's top five classes, after the same preprocessing as an attack."""
     async with read_form(request, "image") as (file, fields):
         resolved = validate(PredictFields, fields, "/predict")
-        model = await once_loaded(lambda: service.roster.describe(resolved.model))
-        if not await run_in_threadpool(service.roster.workers):
+        model = await once_loaded(lambda: service.registry.describe(resolved.model))
+        if not await run_in_threadpool(service.registry.workers):
             raise Unavailable("No worker is running. Start one with `greenfly worker`.")
         png = await original_png(service, file, model.input)
-    record = await run_in_threadpool(submit_prediction, service.jobs, owner, resolved, png)
+    record = await run_in_threadpool(submit, service.jobs, new_record("predict", owner, resolved), {ORIGINAL: png})
     record = await service.waiters.until_ended(record, WAIT_SECONDS)
     if record.result:
         response = Response(Predictions.model_validate(record.result).model_dump_json(), media_type="application/json")
     else:
-        late = Problem.of(503, f"No worker answered within {WAIT_SECONDS} s; GET /readyz says why. Try again.")
+        late = ProblemDetails.of(503, f"No worker answered within {WAIT_SECONDS} s; GET /readyz says why. Try again.")
         response = problem_response(record.error or late)
     response.background = BackgroundTask(_forget, service, record.id)
     return response

@@ -7,9 +7,9 @@ from pydantic import BaseModel, Field
 
 from greenfly.descriptions import ModelDescription
 from greenfly.errors import NotFound
-from greenfly.fields import AttackDescription, describe_attacks, schemas_of
-from greenfly.jobs.roster import LOADING, READY
-from greenfly.requests import AttackFields
+from greenfly.jobs.registry import LOADING, READY
+from greenfly.schemas.fields import AttackDescription, describe_attacks, schemas_of
+from greenfly.schemas.requests import AttackFields
 from greenfly_app.context import Service, TheService
 
 router = APIRouter(tags=["catalogue"])
@@ -39,12 +39,12 @@ class Attacks(BaseModel):
 
 @router.get("/models", response_model_exclude={"models": {"__all__": {"aliases"}}})
 def list_models(service: TheService) -> Models:
-    return Models(models=[_served(service, name, state) for name, state in service.roster.model_states().items()])
+    return Models(models=[_served(service, name, state) for name, state in service.registry.model_states().items()])
 
 
 @router.get("/models/{name}")
 def get_model(name: str, service: TheService) -> ServedModel | UndescribedModel:
-    name, states = name.strip().lower(), service.roster.model_states()
+    name, states = name.strip().lower(), service.registry.model_states()
     if name not in states:
         raise NotFound(f"There is no model {name[:80]!r}. Choose from {', '.join(states)}.")
     return _served(service, name, states[name])
@@ -58,6 +58,6 @@ def list_attacks() -> Attacks:
 
 def _served(service: Service, name: str, state: str) -> ServedModel | UndescribedModel:
     status, error = (state, None) if state in (READY, LOADING) else ("failed", state)
-    if description := service.roster.last_description(name):
+    if description := service.registry.last_description(name):
         return ServedModel(**description.model_dump(), status=status, error=error)
     return UndescribedModel(name=name, status=status, error=error)

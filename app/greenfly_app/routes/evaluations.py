@@ -1,18 +1,20 @@
 """POST /evaluations."""
 
+import io
 from functools import cache
 
 from fastapi import APIRouter, Depends, Request, Response
 from starlette.concurrency import run_in_threadpool
 
+from greenfly.datasets.files import Archive
+from greenfly.datasets.manifest import DATASET, MANIFEST, make_manifest
 from greenfly.errors import InvalidInput
-from greenfly.evaluations.dataset import Archive
-from greenfly.evaluations.manifest import make_manifest
-from greenfly.evaluations.requests import EvaluationFields, resolve_evaluation
-from greenfly.fields import fields_of
-from greenfly.jobs.submissions import submit_evaluation
-from greenfly.replies import Job
-from greenfly.store.record import Record
+from greenfly.jobs.kinds import new_record
+from greenfly.jobs.record import Record
+from greenfly.jobs.submissions import submit
+from greenfly.schemas.evaluation_requests import EvaluationFields, resolve_evaluation
+from greenfly.schemas.fields import fields_of
+from greenfly.schemas.replies import Job, Progress
 from greenfly_app.context import Owner, Prefer, RetryKey, TheService, refuse_fields_in_query
 from greenfly_app.openapi import form_body
 from greenfly_app.presentation import job_response
@@ -42,12 +44,14 @@ async def evaluate(
         if isinstance(labels, str):
             raise InvalidInput("labels came as text. Send it as a file: curl -F labels=@labels.csv.", "labels")
 
-        def submit() -> Record:
-            describe = cache(service.roster.describe)
+        def queue() -> Record:
+            describe = cache(service.registry.describe)
             resolved = resolve_evaluation(fields, describe, service.settings.max_gradients)
             manifest = make_manifest(Archive(file, service.settings), describe(resolved.model), labels, resolved.limit)
-            return submit_evaluation(service.jobs, owner, resolved, file, manifest, key)
+            size = {"progress": Progress(total=len(manifest.images)), "shards": manifest.shard_count}
+            inputs = {DATASET: file, MANIFEST: io.BytesIO(manifest.model_dump_json().encode())}
+            return submit(service.jobs, new_record("evaluation", owner, resolved, **size), inputs, key)
 
-        record = await once_loaded(submit)
+        record = await once_loaded(queue)
     record = await service.waiters.until_ended(record, preferred_wait(prefer, WAIT_SECONDS))
     return await run_in_threadpool(job_response, record, None, submitted=True)

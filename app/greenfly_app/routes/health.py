@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, product
-from typing import get_args
 
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
@@ -13,8 +12,9 @@ from prometheus_client.utils import floatToGoString
 from pydantic import BaseModel
 
 from greenfly.errors import Unavailable
-from greenfly.replies import ENDED
-from greenfly.store.record import WAIT_AND_RUN_BUCKETS, Kind
+from greenfly.jobs.kinds import KINDS
+from greenfly.jobs.record import WAIT_AND_RUN_BUCKETS
+from greenfly.schemas.replies import ENDED
 from greenfly_app.context import Service, TheService
 
 router = APIRouter(tags=["health"])
@@ -38,7 +38,7 @@ async def healthz() -> Health:
 @router.get("/readyz")
 def readyz(service: TheService) -> Readiness:
     """The store is reachable and a worker is ready; 503 with the reason if not."""
-    workers = service.roster.workers()
+    workers = service.registry.workers()
     if not workers:
         raise Unavailable("No worker is running. Start one with `greenfly worker`; jobs wait until then.")
     if not (ready := [worker for worker in workers if worker.ready]):
@@ -60,10 +60,10 @@ class _StoreCollector(Collector):
         store, counters = self.service.store, self.service.store.counters()
         yield GaugeMetricFamily("greenfly_queue_depth", "Jobs waiting for a worker.", store.count("queued"))
         yield GaugeMetricFamily("greenfly_jobs_running", "Jobs that a worker holds.", store.count("running"))
-        ready = sum(worker.ready for worker in self.service.roster.workers())
+        ready = sum(worker.ready for worker in self.service.registry.workers())
         yield GaugeMetricFamily("greenfly_workers_ready", "Workers with their models loaded.", ready)
         outcomes = CounterMetricFamily("greenfly_jobs", "Jobs that have ended.", labels=["kind", "outcome"])
-        for kind, outcome in product(get_args(Kind), ENDED):
+        for kind, outcome in product(KINDS, ENDED):
             outcomes.add_metric([kind, outcome], counters.get(f"ended:{kind}:{outcome}", 0))
         yield outcomes
         for name, meaning in (

@@ -10,10 +10,10 @@ from fastapi.responses import StreamingResponse
 from starlette.concurrency import run_in_threadpool
 
 from greenfly.errors import NotFound
-from greenfly.replies import Job, JobPage
+from greenfly.schemas.replies import AttackResult, Job, JobPage
 from greenfly.settings import MEGABYTE
 from greenfly_app.context import Inline, Owner, OwnJob, Prefer, TheService
-from greenfly_app.presentation import artifacts_of, file_names, job_response, present
+from greenfly_app.presentation import artifacts_of, job_response, present
 from greenfly_app.waiting import preferred_wait
 
 _MEDIA_TYPES = {
@@ -84,18 +84,17 @@ def delete_job(record: OwnJob, service: TheService) -> None:
 )
 def get_file(record: OwnJob, name: str, extension: str, service: TheService) -> Response:
     """One of the files that the job's result lists."""
-    file_name, names = f"{name}.{extension}", file_names(record)
+    file_name, result = f"{name}.{extension}", present(record).result
+    names = result.file_names if result else ()
     if file_name not in names:
         raise NotFound(
             f"This job's files are {', '.join(names)}." if names else f"The job is {record.status}, so it has no files."
         )
     media_type = _MEDIA_TYPES[extension]
-    if record.kind == "attack":
-        return Response(artifacts_of(record, service.files).file(file_name), media_type=media_type)
-    headers = {"Content-Security-Policy": "sandbox"}
-    return StreamingResponse(
-        _chunks(service.files.open(f"{record.output_folder}/{file_name}")), 200, headers, media_type
-    )
+    if isinstance(result, AttackResult):
+        return Response(artifacts_of(record, result, service.files).file(file_name), media_type=media_type)
+    file = service.files.open(f"{record.output_folder}/{file_name}")
+    return StreamingResponse(_chunks(file), 200, {"Content-Security-Policy": "sandbox"}, media_type)
 
 
 def _chunks(file: IO[bytes]) -> Iterator[bytes]:

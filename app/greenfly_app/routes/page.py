@@ -5,7 +5,7 @@ from pathlib import Path
 from fastapi import APIRouter
 from fastapi.responses import FileResponse
 
-from greenfly.samples import SAMPLE_PHOTO
+from greenfly.imaging.samples import SAMPLE_PHOTO
 
 FOLDER = Path(__file__).parent.with_name("page")
 # Inline styles are for an evaluation's report, which is shown in a frame.

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Self
 
+from greenfly.file_store import FileStore
 from greenfly.jobs.signals import Signals
+from greenfly.jobs.stores.base import Store
+from greenfly.jobs.stores.sqlite import SqliteStore
 from greenfly.settings import Settings
-from greenfly.store.base import Store
-from greenfly.store.files import FileStore
-from greenfly.store.sqlite import SqliteStore
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Backend:
             return cls(settings, SqliteStore(settings.data_dir / "jobs.sqlite"), files, local_signals)
         # Imported here, as they add a quarter of a second to every start.
         from greenfly.jobs.broker import BrokerSignals
-        from greenfly.store.redis import RedisStore
+        from greenfly.jobs.stores.redis import RedisStore
 
         assert settings.redis_url
         return cls(settings, RedisStore(settings.redis_url), files, BrokerSignals(settings.redis_url))

@@ -10,7 +10,7 @@ from kombu.exceptions import OperationalError
 from redis import RedisError
 
 from greenfly.jobs.signals import Signals
-from greenfly.store.redis import TIMEOUT_SECONDS, connect
+from greenfly.jobs.stores.redis import TIMEOUT_SECONDS, connect
 
 WORK_TASK = "greenfly.work"
 _CHANNEL = "greenfly:changes"

@@ -7,8 +7,8 @@ from typing import Any
 
 from greenfly.errors import InvalidInput, StorageFull, TooManyJobs
 from greenfly.jobs.backend import Backend
-from greenfly.replies import Problem, Progress, Status
-from greenfly.store.record import Record, new_id
+from greenfly.jobs.record import Record, new_id
+from greenfly.schemas.replies import ProblemDetails, Progress, Status
 
 MAX_CRASHES = 3
 ANONYMOUS = "anonymous"
@@ -57,7 +57,7 @@ class Lifecycle:
             self.backend.files.remove(record.id)
             raise
         self.backend.signals.wake_worker()
-        log.info("job=%s queued kind=%s model=%s", record.id, record.kind, record.request["model"])
+        log.info("job=%s queued kind=%s model=%s", record.id, record.kind, record.model)
         return record
 
     def claim(self, job_id: str, worker: str, alone: bool) -> Record | None:
@@ -71,27 +71,27 @@ class Lifecycle:
 
         return self.change(job_id, start)
 
-    def renew(self, held: Record, **changes: Any) -> bool:
-        """False once the job is no longer this holder's: cancelled, deleted or given to another worker."""
+    def renew(self, leased: Record, **changes: Any) -> bool:
+        """Extends a lease. Returns False if the job has been cancelled, deleted or given to another worker."""
         changes["due_at"] = self._store.now() + self._settings.lease_seconds
-        return self._change_held(held, lambda _: changes) is not None
+        return self._change_leased(leased, lambda _: changes) is not None
 
-    def finish(self, held: Record, result: dict[str, Any], request: dict[str, Any], progress: Progress) -> bool:
+    def finish(self, leased: Record, result: dict[str, Any], request: dict[str, Any], progress: Progress) -> bool:
         done = self.ending("done") | {"result": result, "request": request, "progress": progress}
-        return self._change_held(held, lambda _: done) is not None
+        return self._change_leased(leased, lambda _: done) is not None
 
-    def fail(self, held: Record, problem: Problem) -> None:
+    def fail(self, leased: Record, problem: ProblemDetails) -> None:
         failed = self.ending("failed") | {"error": problem}
-        self._change_held(held, lambda _: failed)
+        self._change_leased(leased, lambda _: failed)
 
-    def hand_back(self, held: Record) -> None:
-        self._change_held(held, _queued_again)
+    def hand_back(self, leased: Record) -> None:
+        self._change_leased(leased, _queued_again)
         self.backend.signals.wake_worker()
 
-    def recover(self, held: Record, only_if_due_by: float | None = None) -> None:
-        """Takes a job from a worker that died. It runs alone from now on, and only a crash alone counts."""
+    def recover(self, leased: Record, only_if_due_by: float | None = None) -> None:
+        """Takes a job back from a dead worker. The crash counts as a try only if no other job was in its batch."""
         detail = f"The worker died {MAX_CRASHES} times while running this job, perhaps for lack of memory."
-        failed = self.ending("failed") | {"error": Problem.of(500, detail)}
+        failed = self.ending("failed") | {"error": ProblemDetails.of(500, detail)}
 
         def after_crash(record: Record) -> Changes | None:
             if only_if_due_by is not None and (record.due_at or 0) > only_if_due_by:
@@ -102,8 +102,8 @@ class Lifecycle:
                 "batch_key": None,
             }
 
-        if self._change_held(held, after_crash):
-            log.warning("job=%s lost its worker", held.id)
+        if self._change_leased(leased, after_crash):
+            log.warning("job=%s lost its worker", leased.id)
             self.backend.signals.wake_worker()
 
     def cancel(self, job_id: str) -> None:
@@ -112,14 +112,14 @@ class Lifecycle:
         self.remove_shards(job_id)
 
     def remove_shards(self, evaluation_id: str) -> None:
-        """A worker that holds one finds its lease gone, and stops."""
+        """Removes an evaluation's shards. A worker that holds one finds its lease gone, and stops."""
         for shard in self._store.scan(f"shards:{evaluation_id}"):
             self._store.transact(shard.id, lambda _: None)
             if shard.lease:
                 self.backend.files.remove(shard.output_folder)
 
     def delete(self, job_id: str) -> None:
-        """Expires the job first, so that the sweep completes a deletion that is cut short."""
+        """Removes a job and its files. It expires the job first, so that the sweep completes an interrupted call."""
         with suppress(StorageFull):  # Removing its files is how room is made.
             self.cancel(job_id)
             self.change(job_id, lambda _: {"due_at": 0, "retry_key": None, "listed": False})
@@ -131,7 +131,7 @@ class Lifecycle:
         return {"status": status, "ended_at": now, "due_at": now + self._settings.job_ttl_seconds}
 
     def change(self, job_id: str, decide: Callable[[Record], Changes | None]) -> Record | None:
-        """The changed record, or None if there is none or `decide` declined."""
+        """Applies the changes that `decide` returns. Returns the new record, or None if nothing changed."""
         changes: Changes | None = None
 
         def edit(record: Record | None) -> Record | None:
@@ -147,10 +147,10 @@ class Lifecycle:
             log.info("job=%s %s", job_id, changes["status"])
         return record
 
-    def _change_held(self, held: Record, decide: Callable[[Record], Changes | None]) -> Record | None:
+    def _change_leased(self, leased: Record, decide: Callable[[Record], Changes | None]) -> Record | None:
         return self.change(
-            held.id,
-            lambda record: decide(record) if (record.status, record.lease) == ("running", held.lease) else None,
+            leased.id,
+            lambda record: decide(record) if (record.status, record.lease) == ("running", leased.lease) else None,
         )
 
 

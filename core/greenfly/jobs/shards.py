@@ -1,8 +1,10 @@
 """An evaluation waits while its shards run as jobs of their own, and is then queued to sum them up."""
 
+from greenfly.jobs.kinds import new_record, request_of
 from greenfly.jobs.lifecycle import Changes, Lifecycle
-from greenfly.replies import Progress
-from greenfly.store.record import LONG, Record
+from greenfly.jobs.record import Record
+from greenfly.schemas.evaluation_requests import ShardRequest
+from greenfly.schemas.replies import Progress
 
 _LOOK_AGAIN_SECONDS = 1
 _STAGGER_SECONDS = 5  # Later shards queue as if sent later, so two evaluations take turns.
@@ -18,7 +20,7 @@ def gather(jobs: Lifecycle, evaluation_id: str) -> None:
     if not evaluation.waiting:
         return
     shards = store.scan(f"shards:{evaluation_id}")
-    for index in sorted(set(range(evaluation.shards)) - {shard.request["index"] for shard in shards}):
+    for index in sorted(set(range(evaluation.shards)) - {request_of(shard).index for shard in shards}):
         _add_shard(jobs, evaluation, index)
 
     done = sum(shard.progress.done for shard in shards)
@@ -37,15 +39,8 @@ def gather(jobs: Lifecycle, evaluation_id: str) -> None:
 
 
 def _add_shard(jobs: Lifecycle, evaluation: Record, index: int) -> None:
-    shard = Record(
-        id=f"{evaluation.id}-{index}",
-        kind="shard",
-        parent=evaluation.id,
-        owner=evaluation.owner,
-        request={"model": evaluation.request["model"], "index": index},
-        tier=LONG,
-        created_at=evaluation.created_at + index * _STAGGER_SECONDS,
-        listed=False,
-    )
+    shard = new_record("shard", evaluation.owner, ShardRequest(model=evaluation.model, index=index))
+    shard.id, shard.parent = f"{evaluation.id}-{index}", evaluation.id
+    shard.created_at = evaluation.created_at + index * _STAGGER_SECONDS
     jobs.backend.store.transact(shard.id, lambda existing: existing or shard)
     jobs.backend.signals.wake_worker()

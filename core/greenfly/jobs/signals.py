@@ -28,10 +28,7 @@ class PipeSignals(Signals):
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return PipeSignals, (
-            (self._work_reader, self._work_writer),
-            (self._changes_reader, self._changes_writer),
-        )
+        return PipeSignals, ((self._work_reader, self._work_writer), (self._changes_reader, self._changes_writer))
 
     def wake_worker(self) -> None:
         with self._lock:

@@ -7,7 +7,7 @@ import time
 
 from greenfly.errors import GreenflyError
 from greenfly.jobs.lifecycle import Lifecycle
-from greenfly.jobs.roster import Roster
+from greenfly.jobs.registry import WorkerRegistry
 from greenfly.jobs.shards import gather
 
 _STRAY_CHECK_SECONDS = 3600
@@ -33,16 +33,16 @@ def sweep_until(stop: threading.Event, jobs: Lifecycle) -> None:
 
 
 def sweep(jobs: Lifecycle, judge_leases: bool = True) -> None:
-    store, roster = jobs.backend.store, Roster(jobs.backend)
+    store, registry = jobs.backend.store, WorkerRegistry(jobs.backend)
     now = store.now()
     due = store.scan("due", below=now)
     if judge_leases:
-        roster.forget_dead()
+        registry.forget_dead()
         for record in due:
             if record.worker and not record.ended:
                 jobs.recover(record, only_if_due_by=now)
     # The broker can lose a message. Busy workers look at the queue by themselves.
-    if store.count("queued") and any(not worker.busy for worker in roster.workers()):
+    if store.count("queued") and any(not worker.busy for worker in registry.workers()):
         jobs.backend.signals.wake_worker()
     for record in due:
         if record.ended and record.parent:  # A shard lasts as long as its evaluation needs it.
@@ -55,7 +55,7 @@ def sweep(jobs: Lifecycle, judge_leases: bool = True) -> None:
 
 
 def remove_stray_files(jobs: Lifecycle) -> None:
-    """A crash between writing a job's files and its record leaves files that belong to no job."""
+    """Removes old files that belong to no job, as a crash between writing them and the record leaves."""
     store, files, settings = jobs.backend.store, jobs.backend.files, jobs.backend.settings
     oldest = store.now() - settings.job_ttl_seconds - settings.max_job_seconds
     for folder in files.folders():

@@ -1,6 +1,6 @@
 """Replays a model's forward and backward passes as CUDA graphs, since small batches are bound by launches.
 
-As on the CPU, the forward pass is exact unless it is asked to be rough, and the backward one is not: it runs in TF32.
+As on the CPU, the forward pass is exact by default, and the backward one is not: it runs in TF32.
 """
 
 from contextlib import nullcontext
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from greenfly_models.devices import float32_precision
+from greenfly_models.precision import float32_precision
 
 _WARM_UP_PASSES = 2
 # cuDNN takes seconds to plan for a new batch size, so batches are padded to a few sizes.
@@ -22,13 +22,13 @@ def padded_size(count: int) -> int:
 
 
 class _Capture:
-    def __init__(self, model: nn.Module, images: Tensor, rough: bool) -> None:
+    def __init__(self, model: nn.Module, images: Tensor, low_precision: bool) -> None:
         self.images = images.requires_grad_()
         self.forward, self.backward = torch.cuda.CUDAGraph(), torch.cuda.CUDAGraph()
         self.passes = 0
 
         def forward() -> Tensor:
-            with float32_precision(exact=not rough):
+            with float32_precision(exact=not low_precision):
                 logits: Tensor = model(self.images)
             return logits
 
@@ -80,8 +80,8 @@ class Graphed(nn.Module):
         self.model = model
         self._captures: dict[tuple[tuple[int, ...], bool], _Capture] = {}
 
-    def forward(self, images: Tensor, rough: bool = False) -> Tensor:
-        key = ((padded_size(len(images)), *images.shape[1:]), rough)
+    def forward(self, images: Tensor, low_precision: bool = False) -> Tensor:
+        key = ((padded_size(len(images)), *images.shape[1:]), low_precision)
         capture = self._captures.pop(key, None)
         # A large batch that needs no gradient is not worth the memory of a graph that could give one.
         if capture is None and (images.requires_grad or len(images) <= SMALL_SIZES[-1]):
@@ -89,19 +89,19 @@ class Graphed(nn.Module):
             if len(images) > SMALL_SIZES[-1] and len(large) >= _LARGE_CAPTURES_KEPT:
                 del self._captures[large[0]]
             blank = images.new_zeros(key[0]).contiguous(memory_format=torch.channels_last)
-            capture = _Capture(self.model, blank, rough)
+            capture = _Capture(self.model, blank, low_precision)
         if capture:
             self._captures[key] = capture
-        with nullcontext() if capture else float32_precision(exact=not rough):
+        with nullcontext() if capture else float32_precision(exact=not low_precision):
             logits: Tensor = _Replay.apply(images, capture) if capture else self.model(images)
         return logits
 
-    def rough(self, images: Tensor) -> Tensor:
-        """In TF32, which is too inexact to decide success."""
-        return self.forward(images, rough=True)
+    def low_precision(self, images: Tensor) -> Tensor:
+        """Runs in TF32, which is too inexact to decide success."""
+        return self.forward(images, low_precision=True)
 
     def capture_up_to(self, batch_size: int, example: Tensor) -> None:
-        """So that no request waits for a small batch's graphs."""
+        """Captures the small batch sizes now, so that no request waits for them."""
         for size in SMALL_SIZES:
-            for rough in (False, True) if size <= batch_size else ():
-                self.forward(example.expand(size, -1, -1, -1), rough)
+            for low_precision in (False, True) if size <= batch_size else ():
+                self.forward(example.expand(size, -1, -1, -1), low_precision)

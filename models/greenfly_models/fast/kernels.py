@@ -69,13 +69,7 @@ class Convolution:
             geometry = (padding, unread, list(conv.stride), list(conv.dilation), conv.groups)
             packed = _onednn._reorder_convolution_transpose_weight(weight.contiguous(), *geometry, list(output_shape))
             self._transposed = lambda gradient: _onednn._convolution_transpose_pointwise.default(
-                gradient.contiguous(memory_format=torch.channels_last),
-                packed,
-                None,
-                *geometry,
-                "none",
-                [],
-                "",
+                gradient.contiguous(memory_format=torch.channels_last), packed, None, *geometry, "none", [], ""
             )
 
     def __call__(self, precision: Precision, images: Tensor) -> tuple[Tensor, Backward]:

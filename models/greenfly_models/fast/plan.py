@@ -49,8 +49,8 @@ class Plan(nn.Module):
         logits: Tensor = _AsOneOperation.apply(images, self, precision)
         return logits
 
-    def rough(self, images: Tensor) -> Tensor:
-        """Quicker where the processor has bfloat16, and too inexact to decide success."""
+    def low_precision(self, images: Tensor) -> Tensor:
+        """Runs in bfloat16 where the processor has it, which is quicker but too inexact to decide success."""
         return self.forward(images, self.backward_dtype)
 
     def run(self, images: Tensor, precision: kernels.Precision) -> tuple[Tensor, list[kernels.Backward]]:

@@ -20,16 +20,9 @@ _AS_LAYERS: dict[object, type[nn.Module]] = {
 
 
 def rewrite(model: nn.Module) -> fx.GraphModule:
-    """Leaves `model` as it is. Raises if it cannot be traced."""
+    """Returns a faster, equal graph, and leaves `model` as it is. Raises if it cannot be traced."""
     network = fx.symbolic_trace(model)
-    for rule in (
-        _use_layers,
-        _skip_no_ops,
-        _fold_batch_norm,
-        _average_after_mixing,
-        _merge_siblings,
-        _pool_first,
-    ):
+    for rule in (_use_layers, _skip_no_ops, _fold_batch_norm, _average_after_mixing, _merge_siblings, _pool_first):
         for node in list(network.graph.nodes):
             if not node._erased:
                 rule(network, node)

@@ -9,10 +9,12 @@ from functools import partial
 import torch
 from torch import Tensor, fx, nn
 
-from greenfly_models.devices import float32_precision, has_fast_bfloat16
+from greenfly_models.classifier import example_images
+from greenfly_models.devices import has_fast_bfloat16
 from greenfly_models.fast.cuda_graphs import Graphed
 from greenfly_models.fast.plan import Plan
 from greenfly_models.fast.rewrite import rewrite
+from greenfly_models.precision import float32_precision
 
 _LOGIT_TOLERANCE = 2e-4  # Well inside the margin that success needs.
 _MIN_GRADIENT_COSINE = 0.99
@@ -21,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 class Contiguous(nn.Module):
-    """For models that `view` their activations, which fails in channels-last."""
+    """Gives a model contiguous input, as one that calls `view` on its activations fails in channels-last."""
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
@@ -33,8 +35,13 @@ class Contiguous(nn.Module):
 
 
 def accelerate(model: nn.Module, images: Tensor) -> nn.Module:
-    """A frozen copy of `model`, with faster input gradients for float32 images of this size. It cannot be trained."""
-    return tune(deepcopy(model).eval().requires_grad_(False), torch.rand_like(images[:1], dtype=torch.float32))
+    """Returns a frozen copy of a model that has the same logits and faster input gradients. It cannot be trained.
+
+    Args:
+        model: Takes float32 pixels in [0, 1] and returns logits. It is left as it was.
+        images: An N×C×H×W batch of the size, and on the device, that the copy will be given.
+    """
+    return tune(deepcopy(model).eval().requires_grad_(False), example_images(images.shape[1:], images.device))
 
 
 def tune(model: nn.Module, example: Tensor, backward_dtype: torch.dtype | None = None) -> nn.Module:

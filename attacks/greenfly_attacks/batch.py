@@ -1,0 +1,45 @@
+"""The images under attack, each as a row of levels from 0 to 255."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from greenfly.schemas.parameters import LEVELS
+
+_STREAM_STRIDE = 0x2545F491  # Far from the next seed that a user would try.
+
+
+class Batch:
+    def __init__(self, pixels: Tensor, seeds: Sequence[int], block: int = 1) -> None:
+        """`pixels` are N×H×W×C whole levels. Each stands for `block`×`block` pixels of the returned file."""
+        self.shape, self.originals, self.seeds = pixels.shape[1:], pixels.flatten(1), seeds
+        self.l2_unit = LEVELS / block  # The levels that have an L2 of 1 in the returned file.
+
+    def per_image(self, value: float) -> Tensor:
+        return self.originals.new_full((len(self.originals), 1), value)
+
+    def as_images(self, rows: Tensor) -> Tensor:
+        """Returns an N×C×H×W view of N×D rows, channels-last in memory."""
+        return rows.view(-1, *self.shape).permute(0, 3, 1, 2)
+
+    def clip(self, perturbation: Tensor) -> Tensor:
+        """Returns the perturbed images, kept within the range of levels."""
+        return (self.originals + perturbation).clamp_(0, LEVELS)
+
+    def random(self, draw: Callable[..., Tensor], stream: int, width: int | None = None) -> Tensor:
+        """Returns N×`width` values of `draw`, such as `torch.rand`, each row from its image's own seed.
+
+        Each use names its own `stream`, since how often the batch has drawn so far depends on the other images.
+        """
+        like, generator = self.originals, torch.Generator(self.originals.device)
+        options = {"dtype": like.dtype, "device": like.device}
+        seeds = (seed + stream * _STREAM_STRIDE for seed in self._own_seeds)
+        return torch.stack([draw(width or like.shape[1], generator=generator.manual_seed(s), **options) for s in seeds])
+
+    @cached_property
+    def _own_seeds(self) -> list[int]:
+        """Mixes the pixels into each seed, as a dataset's images share one and must not share its draws."""
+        sums = self.originals.sum(1, dtype=torch.float64).tolist()
+        return [seed + int(total) for seed, total in zip(self.seeds, sums, strict=True)]

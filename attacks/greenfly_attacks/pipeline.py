@@ -1,0 +1,112 @@
+"""The one way from pixels to a verified example: prepare, search, encode and verify."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from greenfly.errors import InvalidInput
+from greenfly.imaging.pixels import PNG_COLOUR_TYPES, Pixels, decode_png, encode_png
+from greenfly.schemas.parameters import LEVELS, Budget
+from greenfly.schemas.replies import ADVERSARIAL, ADVERSARIAL_JPEG
+from greenfly.schemas.requests import AttackRequest
+from greenfly_attacks.dispatch import run_method
+from greenfly_attacks.metrics import norms_between
+from greenfly_attacks.predict import try_transfer
+from greenfly_attacks.search.goal import SUCCESS_MARGIN
+from greenfly_attacks.search.model_access import ModelAccess
+from greenfly_attacks.search.state import Search
+from greenfly_attacks.steps import Run, Steps, reporting
+from greenfly_attacks.transforms.defences import transform_of
+from greenfly_attacks.transforms.expectation import Transform, TransformedModel
+from greenfly_attacks.transforms.photo import PhotoPipeline
+from greenfly_attacks.verified import Verified
+from greenfly_models.classifier import Classifier
+from greenfly_models.precision import float32_precision
+
+
+def run_attack(
+    classifier: Classifier,
+    requests: Sequence[AttackRequest],
+    originals: Sequence[Pixels],
+    load: Callable[[str], Classifier] | None = None,
+) -> Steps[list[Verified]]:
+    """Attacks `classifier` on one batch of `originals`, and judges each result on the files that it returns.
+
+    `requests` has one for each image, and they may differ only in their labels, targets and seeds. `load` gives the
+    models that `transfer_to` names.
+    """
+    classifier.require(requests[0].parameters.needs)
+    for index in {index for request in requests for index in (request.label, request.target)}:
+        if isinstance(index, int) and not 0 <= index < len(classifier.classes):
+            raise InvalidInput(f"The model has classes 0 to {len(classifier.classes) - 1}, not {index}.")
+    yield from (run := Run(_attack(classifier, requests, originals), partial(float32_precision, exact=True)))
+    for each in run.result:
+        each.seconds = run.seconds / len(requests)
+        others = map(load, each.request.other_models) if load else ()
+        each.transfers = [try_transfer(other, each.original, each.pixels) for other in others]
+    return run.result
+
+
+def _attack(
+    classifier: Classifier, requests: Sequence[AttackRequest], originals: Sequence[Pixels]
+) -> Steps[list[Verified]]:
+    request, seeds = requests[0], [each.seed for each in requests]
+    photos = PhotoPipeline(originals, classifier.preprocessing if request.full_size else None, request.jpeg_quality)
+    model = TransformedModel(classifier, transform_of(request.defence))
+    targets = [each.target for each in requests if each.target is not None]
+    start = Search(ModelAccess(model, photos, seeds), [each.label for each in requests], targets)
+
+    def undefended() -> Search:
+        plain = ModelAccess(TransformedModel(classifier, Transform()), photos, seeds)
+        return Search(plain, start.labels, start.goal.classes[:, 0].tolist() if targets else ())
+
+    search = undefended() if request.adaptive is False else start
+    halves = 2 if request.adaptive else 1  # The unaware attacker's search is the second half of the progress.
+    images = yield from reporting(run_method(search, request.parameters), lambda done, total: (done, halves * total))
+    results = list(_verify(start, requests, images))
+    zero = search.access.zero_gradient
+    for row, (result, gradients) in enumerate(zip(results, search.access.gradients[:, 0].tolist(), strict=True)):
+        result.gradients, result.zero_gradient = gradients, zero is not None and bool(zero[row])
+        result.details = {name: float(values[row]) for name, values in search.details.items()}
+    if request.adaptive:
+        unaware = run_method(undefended(), request.parameters)
+        images = yield from reporting(unaware, lambda done, total: (total + done, 2 * total))
+        for result, beside in zip(results, _verify(start, requests, images), strict=True):
+            result.unaware = beside
+    return results
+
+
+def _verify(start: Search, requests: Sequence[AttackRequest], found: Tensor) -> Iterator[Verified]:
+    """Saves the `found` levels as files, and judges what is read back from those with a fresh pass of the model."""
+    model, photos, goal, parameters = start.access.model, start.access.photos, start.goal, requests[0].parameters
+    found = torch.where(start.needs_attack, found, start.originals).round_().clamp_(0, LEVELS)
+    painted = [photos.paint(*each) for each in enumerate(found.byte().view(-1, *start.batch.shape).cpu().numpy())]
+    pngs = [encode_png(each) if each.shape[2] in PNG_COLOUR_TYPES else None for each in painted]
+    returned = [decode_png(png) if png else each for png, each in zip(pngs, painted, strict=True)]
+    del painted
+    jpegs = [photos.jpeg(each) for each in returned]
+    logits = model.judge(photos.model_inputs(returned, jpegs), start.batch.seeds)
+    if not (logits.isfinite().all() and start.before.isfinite().all()):
+        raise ArithmeticError("the model returned logits that are not finite")
+
+    before, after = (draws.softmax(3).mean(2).cpu() for draws in (start.before, logits))
+    rates = (goal.margins(logits) >= SUCCESS_MARGIN).cpu().double().mean(2).amin(1).tolist()
+    margins, goals = goal.median_margin(logits).tolist(), torch.cat([goal.classes, start.needs_attack], 1).tolist()
+    for row, (request, label, (wanted, attacked)) in enumerate(zip(requests, start.labels, goals, strict=True)):
+        target, norms = wanted if goal.targeted else None, norms_between(photos.originals[row], returned[row])
+        if isinstance(parameters, Budget) and getattr(norms, parameters.norm) > parameters.epsilon * (1 + 1e-9):
+            raise ArithmeticError(f"{parameters.name} returned an image outside its budget")
+        yield Verified(
+            request=request.model_copy(update={"label": None if label == target else label, "target": target}),
+            original=photos.originals[row],
+            pixels=returned[row],
+            files={name: file for name, file in ((ADVERSARIAL, pngs[row]), (ADVERSARIAL_JPEG, jpegs[row])) if file},
+            margins=margins[row],
+            success_rate=rates[row] if model.random else None,
+            already_adversarial=not attacked,
+            before=before[row, 0],
+            after=after[row],
+            norms=norms,
+        )

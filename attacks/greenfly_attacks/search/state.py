@@ -1,0 +1,48 @@
+"""What an attack is given, and the rules that it follows.
+
+An attack is a generator that yields (steps done, steps planned) and returns N×D levels. Its state covers the whole
+batch, and an N×1 mask, which starts as `needs_attack`, says which images it still works on. It updates with
+`torch.where`, never drops rows, and lets no image affect another. docs/development.md explains each rule.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+
+from greenfly_attacks.search.goal import SUCCESS_MARGIN, Goal
+from greenfly_attacks.search.model_access import ModelAccess, Outputs
+from greenfly_attacks.search.passes import Pass
+
+
+class Unrounded(NamedTuple):
+    """What a minimal attack that works in floats returns. The pipeline then finds a short 8-bit version of it."""
+
+    images: Tensor
+    fooled: Tensor
+    tolerance: float = 0.03  # How much longer than the shortest that version may be, as a share.
+
+
+class Search:
+    def __init__(self, access: ModelAccess, labels: Sequence[int | None], targets: Sequence[int | str] = ()) -> None:
+        """Classifies the clean images. A missing label is the model's own prediction."""
+        self.access, self.batch, self.masks, self.originals = access, access.batch, access.masks, access.batch.originals
+        everything = self.batch.per_image(1).bool()
+        clean = access(self.originals, everything, differentiable=True)
+        self._clean: Outputs | None = clean  # Most attacks start with this very pass.
+        self.before, scores = clean.draws, clean.draws[:, 0, 0]
+        if access.model.random:
+            self.before = access.model.judge(access.photos.model_inputs(access.photos.originals), self.batch.seeds)
+            scores = self.before[:, 0].softmax(2).mean(1)
+        predicted = scores.argmax(1).tolist()
+        self.labels = [guess if label is None else label for label, guess in zip(labels, predicted, strict=True)]
+        self.goal = Goal.of(scores, self.labels, targets)
+        self.needs_attack = self.goal.median_margin(self.before).amin(1, keepdim=True) < SUCCESS_MARGIN
+        self.logits = Pass(clean, self.goal, everything).logits
+        self.margin = self.goal.margin(self.logits).clamp(max=SUCCESS_MARGIN)
+        self.details: dict[str, Tensor] = {}  # N×1 values for the reply, such as C&W's c.
+
+    def forward(self, images: Tensor, active: Tensor, differentiable: bool = True, low_precision: bool = False) -> Pass:
+        """Runs the model on the `active` rows of N×D `images`. A `low_precision` pass must not decide success."""
+        outputs, self._clean = self._clean if images is self.originals else None, None
+        return Pass(outputs or self.access(images, active, differentiable, low_precision), self.goal, active)

@@ -1,0 +1,1 @@
+"""What an attack may change, and the geometry of norms and rounding."""

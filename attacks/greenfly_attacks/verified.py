@@ -1,0 +1,68 @@
+"""The result of an attack on one image, and the reply that is made from it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from greenfly.imaging.artifacts import amplification
+from greenfly.imaging.pixels import Pixels, decode_jpeg, encode_jpeg
+from greenfly.schemas.replies import ADVERSARIAL_JPEG, AttackResult, Jpeg, Norms, Transfer, Unaware
+from greenfly.schemas.requests import AttackRequest
+from greenfly_attacks.metrics import norms_between, psnr, ssim
+from greenfly_attacks.predict import top_predictions
+from greenfly_attacks.search.goal import SUCCESS_MARGIN
+
+
+@dataclass
+class Verified:
+    """`margins` and `after` have an entry for the PNG and, if there is one, another for the JPEG."""
+
+    request: AttackRequest  # With the label and the target settled.
+    original: Pixels
+    pixels: Pixels  # Decoded from the PNG.
+    files: dict[str, bytes]
+    margins: list[float]
+    success_rate: float | None  # Against a random defence.
+    already_adversarial: bool
+    before: Tensor  # Probabilities.
+    after: Tensor
+    norms: Norms
+    gradients: int = 0
+    zero_gradient: bool = False
+    seconds: float = 0
+    details: dict[str, float] = field(default_factory=dict)
+    unaware: "Verified | None" = None
+    transfers: list[Transfer] = field(default_factory=list)
+
+    @property
+    def success(self) -> bool:
+        return min(self.margins) >= SUCCESS_MARGIN
+
+    def reply(self, classes: Sequence[str]) -> AttackResult:
+        """Adds the names of the `classes` and the measures of likeness, which evaluations and the library skip."""
+        derived = {
+            "success": self.success,
+            "margin": self.margins[0],
+            "before": top_predictions(self.before, classes),
+            "after": top_predictions(self.after[0], classes),
+            "psnr": psnr(self.norms, self.original.size),
+            "ssim": ssim(self.original, self.pixels),
+            "perturbation_scale": amplification(self.norms.linf),
+            "unaware": self.unaware and Unaware.model_validate(self.unaware, from_attributes=True),
+            "jpeg": self._jpeg_reply(classes),
+            "files": {},
+        }
+        return AttackResult.model_validate(vars(self) | derived)
+
+    def _jpeg_reply(self, classes: Sequence[str]) -> Jpeg | None:
+        if not (quality := self.request.jpeg_quality):
+            return None
+        pair = map(decode_jpeg, (encode_jpeg(self.original, quality), self.files[ADVERSARIAL_JPEG]))
+        return Jpeg(
+            quality=quality,
+            fooled=self.margins[1] >= SUCCESS_MARGIN,
+            margin=self.margins[1],
+            after=top_predictions(self.after[1], classes),
+            psnr=psnr(norms_between(*pair), self.original.size),
+        )

@@ -1,0 +1,93 @@
+"""Runs `attack` and `evaluate` in this process."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from greenfly.client.example import Example
+from greenfly.datasets.files import Archive, Folder
+from greenfly.datasets.manifest import make_manifest
+from greenfly.descriptions import ModelDescription
+from greenfly.errors import GreenflyError, InvalidInput
+from greenfly.imaging.photos import read_original
+from greenfly.imaging.pixels import Pixels, encode_png
+from greenfly.process import lift_pillow_limit
+from greenfly.schemas.builtin import BUILTIN_MODELS
+from greenfly.schemas.evaluation_requests import resolve_evaluation
+from greenfly.schemas.evaluation_results import EvaluationResult
+from greenfly.schemas.replies import ORIGINAL, Job, Progress
+from greenfly.schemas.requests import resolve_attack
+from greenfly.settings import read_settings
+
+if TYPE_CHECKING:
+    from greenfly_models.cache import ModelCache
+
+
+class LocalModels:
+    """Lets a mistyped option be refused before the seconds that torch takes to import."""
+
+    def __init__(self) -> None:
+        self.settings = read_settings()
+        lift_pillow_limit()
+
+    @cached_property
+    def cache(self) -> "ModelCache":
+        from greenfly_models.cache import ModelCache
+
+        return ModelCache(self.settings)
+
+    def describe(self, name: str) -> ModelDescription:
+        return BUILTIN_MODELS.get(name) or self.cache.describe(name)
+
+
+def attack_here(
+    paths: list[Path], fields: dict[str, Any], watch: Callable[[float], None]
+) -> Iterator[tuple[Path, Example | GreenflyError]]:
+    """Yields each photo's example or error. `watch` gets the number of photos done."""
+    models = LocalModels()
+    request = resolve_attack(fields, models.describe, models.settings.max_gradients)
+
+    from greenfly_attacks.pipeline import run_attack
+    from greenfly_attacks.steps import Run
+
+    classifier, spec = models.cache.get(request.model), models.describe(request.model).input
+    for start in range(0, len(paths), size := request.batch_size(classifier.batch_size)):
+        batch: dict[Path, Pixels] = {}
+        for path in paths[start : start + size]:
+            try:
+                with path.open("rb") as file:
+                    batch[path] = read_original(file, spec, models.settings, request.full_size)
+            except (GreenflyError, OSError) as error:
+                yield path, InvalidInput(str(error))
+        if not batch:
+            continue
+        run, total = Run(run_attack(classifier, [request] * len(batch), list(batch.values()), models.cache.get)), 1
+        for done, total in run:
+            watch(start + len(batch) * done / total)
+        # job.json has the form of the service's reply, wherever the attack ran.
+        ended = {"status": "done", "progress": Progress(done=total, total=total), "created_at": datetime.now(UTC)}
+        for path, found in zip(batch, run.result, strict=True):
+            reply = {"request": found.request.model_dump(), "result": found.reply(classifier.classes)}
+            job = Job.model_validate({"id": secrets.token_hex(16), "expires_at": None, **ended, **reply})
+            yield path, Example(job, {ORIGINAL: encode_png(found.original)} | found.files)
+
+
+def evaluate_here(
+    path: Path, labels: Path | None, fields: dict[str, Any], output: Path, watch: Callable[[int, int], None]
+) -> EvaluationResult:
+    models = LocalModels()
+    request = resolve_evaluation(fields, models.describe, (settings := models.settings).max_gradients)
+    model = models.describe(request.model)
+    with ExitStack() as opened:
+        file = None if path.is_dir() else opened.enter_context(path.open("rb"))
+        dataset = Archive(file, settings) if file else Folder(path, settings, output)
+        manifest = make_manifest(dataset, model, labels.read_bytes() if labels else None, request.limit)
+
+        from greenfly_evaluation import local, rows
+
+        evaluation = rows.Evaluation(request, model, dataset, manifest)
+        return local.evaluate_locally(models.cache.get, evaluation, output, watch)

@@ -1,0 +1,55 @@
+"""`greenfly train`."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from greenfly_cli.options import Overwrite
+
+
+class Adversarial(StrEnum):
+    pgd = "pgd"
+    ddn = "ddn"
+
+
+def train(
+    model: Annotated[str, typer.Argument(help="flower_cnn, mnist_cnn or cifar10_cnn.")],
+    data: Annotated[
+        Path, typer.Option(exists=True, file_okay=False, help="Class folders, or MNIST's gzipped IDX files.")
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the weights.")] = Path("trained"),
+    adversarial: Annotated[Adversarial | None, typer.Option(case_sensitive=False, help="Train on this attack.")] = None,
+    epsilon: Annotated[float | None, typer.Option(min=1 / 255, help="PGD's ε, or DDN's largest L2 norm.")] = None,
+    attack_steps: Annotated[int | None, typer.Option(min=1, help="The attack's steps for each batch.")] = None,
+    epochs: Annotated[int | None, typer.Option(min=1)] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**32)] = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a model. If it is interrupted, the same command resumes it."""
+    import shlex
+
+    from greenfly.process import lift_pillow_limit
+    from greenfly.settings import read_settings
+    from greenfly_cli.console import progress_bar, say
+    from greenfly_training.train import train as run
+
+    lift_pillow_limit()
+    with progress_bar("Loading the images") as show:
+        trained = run(
+            model.strip().lower(),
+            data,
+            output,
+            method=adversarial.value if adversarial else None,
+            budget=epsilon,
+            attack_steps=attack_steps,
+            epochs=epochs,
+            seed=seed,
+            device=read_settings().device,
+            overwrite=overwrite,
+            report=lambda done, total, loss: show(done, total, f"Epoch {done:.1f} of {total}, loss {loss:.2f}"),
+            warn=say,
+        )
+    typer.echo(f"Wrote {trained.weights}. To serve it as {trained.served_as}:")
+    typer.echo(f"  GREENFLY_MODELS={shlex.quote(str(trained.model_list))} greenfly serve")

@@ -1,0 +1,1 @@
+"""A dataset's files and their labels."""

@@ -1,1 +1,0 @@
-"""Evaluations: a list of attacks over a dataset."""

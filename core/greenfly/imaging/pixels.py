@@ -1,0 +1,98 @@
+"""8-bit images: as H×W×C arrays, as a model's input and as files."""
+
+import io
+import struct
+import zlib
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from PIL.PngImagePlugin import putchunk
+
+from greenfly.descriptions import Preprocessing
+
+Pixels = NDArray[np.uint8]
+
+# Beyond this shape, resizing the whole of a thin strip would take memory out of all proportion.
+_MAX_ASPECT_RESIZED_WHOLE = 20
+_MOST_PIXELS_UNFILTERED = 1_000_000
+PNG_COLOUR_TYPES = {1: 0, 3: 2}
+
+
+def preprocess(photo: Image.Image, spec: Preprocessing) -> Pixels:
+    """Returns the model's input, exactly as torchvision resizes and crops. A photo of that size is left alone."""
+    photo = in_channels(photo, spec)
+    if photo.size != (spec.size, spec.size):
+        resample = Image.Resampling[spec.interpolation.upper()]
+        resized, crop = _resize_and_crop(photo.size, spec)
+        if max(resized) <= _MAX_ASPECT_RESIZED_WHOLE * spec.resize:
+            photo = photo.resize(resized, resample).crop(crop)
+        else:
+            photo = photo.resize((spec.size, spec.size), resample, crop_box(photo.size, spec))
+    return as_pixels(photo)
+
+
+def in_channels(photo: Image.Image, spec: Preprocessing) -> Image.Image:
+    mode = "L" if spec.channels == 1 else "RGB"
+    return photo if photo.mode == mode else photo.convert(mode)
+
+
+def _resize_and_crop(size: tuple[int, int], spec: Preprocessing) -> tuple[tuple[int, int], tuple[int, int, int, int]]:
+    width, height = (int(spec.resize * side / min(size)) for side in size)
+    left, top = round((width - spec.size) / 2), round((height - spec.size) / 2)
+    return (width, height), (left, top, left + spec.size, top + spec.size)
+
+
+def crop_box(size: tuple[int, int], spec: Preprocessing) -> tuple[float, float, float, float]:
+    """What the model sees of a photo of this width and height: left, top, right and bottom, in its pixels."""
+    (width, height), (left, top, right, bottom) = _resize_and_crop(size, spec)
+    return left * size[0] / width, top * size[1] / height, right * size[0] / width, bottom * size[1] / height
+
+
+def as_pixels(photo: Image.Image) -> Pixels:
+    return np.atleast_3d(np.array(photo))
+
+
+def as_image(pixels: Pixels) -> Image.Image:
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def fitted(pixels: Pixels, side: int, sharp: bool = False) -> Pixels:
+    """Shrinks `pixels` to fit a square of `side`. `sharp` picks pixels, as averaging washes a perturbation out."""
+    resample = Image.Resampling.NEAREST if sharp else Image.Resampling.BICUBIC
+    (image := as_image(pixels)).thumbnail((side, side), resample, reducing_gap=None if sharp else 2)
+    return as_pixels(image)
+
+
+def encode_png(pixels: Pixels, compress: bool = False) -> bytes:
+    """Returns a PNG of bare `pixels`, which carries none of an upload's metadata.
+
+    Pillow always tries every row filter. On a photo that saves a quarter of the bytes, but it took half of
+    all the time that a request spends outside the model. So only a large image, whose bytes matter, goes to it.
+    """
+    height, width, channels = pixels.shape
+    file = io.BytesIO()
+    if height * width > _MOST_PIXELS_UNFILTERED:
+        as_image(pixels).save(file, "PNG", compress_level=1, compress_type=zlib.Z_RLE)
+        return file.getvalue()
+    unfiltered_rows = np.insert(pixels.reshape(height, -1), 0, 0, axis=1)
+    deflate = zlib.compressobj(level=int(compress), strategy=zlib.Z_RLE)
+    file.write(b"\x89PNG\r\n\x1a\n")
+    putchunk(file, b"IHDR", struct.pack(">IIBB3x", width, height, 8, PNG_COLOUR_TYPES[channels]))
+    putchunk(file, b"IDAT", deflate.compress(unfiltered_rows.tobytes()), deflate.flush())
+    putchunk(file, b"IEND")
+    return file.getvalue()
+
+
+def decode_png(png: bytes) -> Pixels:
+    return as_pixels(Image.open(io.BytesIO(png), formats=["PNG"]))
+
+
+def encode_jpeg(pixels: Pixels, quality: int) -> bytes:
+    file = io.BytesIO()
+    as_image(pixels).save(file, "JPEG", quality=quality)
+    return file.getvalue()
+
+
+def decode_jpeg(jpeg: bytes) -> Pixels:
+    return as_pixels(Image.open(io.BytesIO(jpeg), formats=["JPEG"]))

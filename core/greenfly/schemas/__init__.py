@@ -1,0 +1,1 @@
+"""Requests, replies and model lists as pydantic models, declared once for every interface."""

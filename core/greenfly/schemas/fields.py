@@ -1,0 +1,70 @@
+"""The request's fields as forms and the command line show them, derived from the pydantic models."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from inspect import getdoc
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from greenfly.schemas.parameters import ATTACKS, Access
+from greenfly.schemas.requests import AttackFields
+
+
+@dataclass(frozen=True)
+class FormField:
+    name: str
+    help: str
+
+
+class AttackDescription(BaseModel):
+    name: str
+    kind: str = Field(description="`budget` stays within epsilon; `minimal` looks for the smallest perturbation.")
+    needs: Access = Field(description="What it needs of the model.")
+    summary: str
+    parameters: dict[str, dict[str, Any]] = Field(description="A JSON Schema for each, with its default and range.")
+    targeted_defaults: dict[str, Any]
+    norm_defaults: dict[str, dict[str, Any]] = Field(description="By norm; they override `targeted_defaults`.")
+
+
+def fields_of(schema: type[BaseModel]) -> list[FormField]:
+    return [
+        FormField(name, f"{field.description}{'' if field.default is None else f' Default: {field.default}.'}")
+        for name, field in schema.model_fields.items()
+    ]
+
+
+def attack_form_fields() -> list[FormField]:
+    takers, descriptions = defaultdict(list), {}
+    for attack in ATTACKS.values():
+        for name, field in attack.model_fields.items():
+            takers[name].append(attack.name)
+            descriptions[name] = field.description
+    own = [FormField(name, f"{descriptions[name]} For {', '.join(attacks)}.") for name, attacks in takers.items()]
+    return fields_of(AttackFields) + own
+
+
+def describe_attacks() -> list[AttackDescription]:
+    return [
+        AttackDescription(
+            name=attack.name,
+            kind=attack.kind,
+            needs=attack.needs,
+            summary=getdoc(attack) or "",
+            parameters=schemas_of(attack),
+            targeted_defaults=attack.targeted_defaults,
+            norm_defaults=attack.norm_defaults,
+        )
+        for attack in ATTACKS.values()
+    ]
+
+
+def schemas_of(fields: type[BaseModel]) -> dict[str, dict[str, Any]]:
+    return {name: _flat(schema) for name, schema in fields.model_json_schema()["properties"].items()}
+
+
+def _flat(schema: dict[str, Any]) -> dict[str, Any]:
+    schema = schema.pop("anyOf", [{}])[0] | schema
+    if "const" in schema:
+        schema["enum"] = [schema.pop("const")]
+    return {key: value for key, value in schema.items() if key != "title"}

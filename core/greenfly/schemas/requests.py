@@ -1,0 +1,208 @@
+"""Resolves what a user typed into a request with every parameter settled."""
+
+from collections.abc import Callable, Iterable, Mapping
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_serializer, model_validator
+
+from greenfly.descriptions import ModelDescription
+from greenfly.errors import GreenflyError, InvalidInput
+from greenfly.schemas.builtin import DEFAULT_MODEL
+from greenfly.schemas.defences import DefenceName, parse_defence, passes_per_gradient
+from greenfly.schemas.parameters import ATTACKS, DEFAULT_ATTACK, AnyCase, Parameters
+
+Describe = Callable[[str], ModelDescription]
+Fields = TypeVar("Fields", bound=BaseModel)
+LEAST_LIKELY: Literal["least_likely"] = "least_likely"
+
+
+def _jpeg_in_full(value: object) -> str | None:
+    if value is None or (text := str(value).strip().lower()) == "none":
+        return None
+    kind, _, quality = text.partition(":")
+    if kind.strip() not in ("jpeg", "jpg"):
+        raise ValueError("should be jpeg and a quality, as in jpeg:75")
+    return f"jpeg:{parse_defence(f'jpeg:{quality}')[1]:g}"
+
+
+Resolution = Annotated[
+    Literal["model", "original"],
+    Field(description="The size of the returned images: the model's input, or the photo's own."),
+    AnyCase,
+]
+Survive = Annotated[
+    str | None,
+    Field(description="jpeg:75 also returns adversarial.jpg, saved at that quality, which must fool the model too."),
+    BeforeValidator(_jpeg_in_full),
+]
+
+
+class PredictFields(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+    model: Annotated[str, AnyCase] = Field(default=DEFAULT_MODEL, description="A name from GET /models.")
+    seed: int = Field(default=0, ge=0, lt=2**32, description="Seeds whatever is random.")
+    defence: DefenceName = Field(
+        default=None, description="An input defence in front of the model: noise:0.05, blur:1, jpeg:75 or bits:4."
+    )
+
+
+class AttackFields(PredictFields):
+    """The fields that every attack takes."""
+
+    attack: Annotated[str, AnyCase] = Field(default=DEFAULT_ATTACK, description=f"One of {', '.join(ATTACKS)}.")
+    label: str | None = Field(
+        default=None, description="The true class, as index or name; the model's own prediction if absent."
+    )
+    target: str | None = Field(
+        default=None, description="A class index or name, or least_likely; untargeted if absent."
+    )
+    adaptive: Annotated[bool, AnyCase] = Field(default=True, description="Whether the attacker knows of the defence.")
+    transfer_to: str | None = Field(
+        default=None, description="Other served models, comma-separated, to try the result on."
+    )
+    resolution: Resolution = "model"
+    survive: Survive = None
+
+
+class AttackRequest(BaseModel):
+    """One attack with every parameter settled. It is dumped and read as form fields, which repeat the run."""
+
+    model: str
+    parameters: Parameters
+    seed: int = 0
+    label: int | None = None
+    target: int | Literal["least_likely"] | None = None
+    defence: str | None = None
+    adaptive: bool | None = None  # True adds an unaware attacker beside the aware one, and False has that one alone.
+    transfer_to: str | None = None
+    resolution: Resolution = "model"
+    survive: str | None = None
+
+    @property
+    def full_size(self) -> bool:
+        return self.resolution == "original"
+
+    @property
+    def jpeg_quality(self) -> int | None:
+        return int(parse_defence(self.survive)[1]) if self.survive else None
+
+    @property
+    def passes_per_step(self) -> int:
+        return passes_per_gradient(self.defence) * (2 if self.survive else 1)
+
+    def batch_size(self, of_the_model: int) -> int:
+        """Returns how many such requests fill a batch `of_the_model`. Photos at their own sizes cannot share one."""
+        return 1 if self.full_size else max(of_the_model // self.passes_per_step, 1)
+
+    @property
+    def other_models(self) -> list[str]:
+        return self.transfer_to.split(",") if self.transfer_to else []
+
+    @model_serializer(mode="wrap")
+    def _as_fields(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
+        shared = {name: value for name, value in dump(self).items() if value is not None and name != "parameters"}
+        return {"model": self.model, "attack": self.parameters.name} | self.parameters.model_dump() | shared
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_fields(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        if "attack" not in fields:
+            return fields
+        attack = ATTACKS[fields["attack"]]
+        return fields | {"parameters": attack(**{name: fields[name] for name in fields.keys() & attack.model_fields})}
+
+
+def tidy_fields(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """Drops empty fields, and the case and spaces of names."""
+    fields = {}
+    for typed_name, typed_value in pairs:
+        name = typed_name.strip().lower().replace("-", "_").replace("defense", "defence")
+        value = typed_value.strip() if isinstance(typed_value, str) else typed_value
+        if value is None or value == "":
+            continue
+        if name in fields:
+            raise InvalidInput(f"{name[:80]} was given twice. Send it once.", name)
+        fields[name] = value
+    return fields
+
+
+def resolve_attack(fields: Mapping[str, Any], describe: Describe, max_gradients: int) -> AttackRequest:
+    """Checks tidied `fields` against the model that `describe` gives, and fills in the defaults."""
+    shared = validate(AttackFields, {name: fields[name] for name in fields if name in AttackFields.model_fields})
+    own = {name: fields[name] for name in fields if name not in AttackFields.model_fields}
+    model = describe(shared.model)
+    label = None if shared.label is None else model.class_index(shared.label, "label")
+    target: int | Literal["least_likely"] | None = None
+    if shared.target is not None:
+        least_likely = shared.target.lower().replace(" ", "_").replace("-", "_") == LEAST_LIKELY
+        target = LEAST_LIKELY if least_likely else model.class_index(shared.target, "target")
+    if label is not None and label == target:
+        raise InvalidInput(f"label and target are both {model.classes[label]}. Choose another target.", "target")
+    parameters = resolve_parameters(shared.attack, own, target is not None, model.defaults)
+    request = AttackRequest(
+        model=model.name,
+        parameters=parameters,
+        seed=shared.seed,
+        label=label,
+        target=target,
+        defence=shared.defence,
+        adaptive=shared.adaptive if shared.defence else None,
+        transfer_to=_served_names(shared.transfer_to or "", describe),
+        resolution=shared.resolution,
+        survive=shared.survive,
+    )
+    if (gradients := parameters.most_gradients * request.passes_per_step) > max_gradients:
+        raise InvalidInput(
+            f"This attack may take {gradients:,} gradients, over the limit of {max_gradients:,}. Ask for fewer steps.",
+            "steps",
+        )
+    return request
+
+
+def _served_names(typed: str, describe: Describe) -> str | None:
+    names = dict.fromkeys(name.strip().lower() for name in typed.split(",") if name.strip())
+    try:
+        return ",".join(describe(name).name for name in names) or None
+    except GreenflyError as error:
+        error.field = "transfer_to"
+        raise
+
+
+def resolve_parameters(
+    name: str, given: Mapping[str, Any], targeted: bool, model_defaults: Mapping[str, dict[str, Any]]
+) -> Parameters:
+    if name not in ATTACKS:
+        raise InvalidInput(f"There is no attack {name[:80]!r}. Choose from {', '.join(ATTACKS)}.", "attack")
+    attack = ATTACKS[name]
+    norm = str(given.get("norm", attack.model_fields["norm"].default)).lower()
+    defaults = attack.targeted_defaults.copy() if targeted else {}
+    defaults |= (
+        attack.norm_defaults.get(norm, {}) | model_defaults.get(name, {}) | model_defaults.get(f"{name}:{norm}", {})
+    )
+    if "max_steps" in given and "steps" in defaults:  # A default must not conflict with what was asked for.
+        defaults["steps"] = min(defaults["steps"], validate(attack, given, name).max_steps)  # type: ignore[attr-defined]
+    return validate(attack, defaults | dict(given), name)
+
+
+def validate(schema: type[Fields], fields: Mapping[str, Any], subject: str = "this request") -> Fields:
+    try:
+        return schema.model_validate(fields)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        name = str(error["loc"][0])[:80] if error["loc"] else subject
+        if error["type"] == "extra_forbidden":
+            raise InvalidInput(_explain_unknown(name, subject, list(schema.model_fields)), name) from None
+        problem = error["msg"].removeprefix("Value error, ").removeprefix("Input ").removeprefix("Field ")
+        raise InvalidInput(f"{name} {problem}; got {str(error['input'])[:80]!r}.", name) from None
+
+
+def _explain_unknown(name: str, subject: str, accepted: list[str]) -> str:
+    detail = f"{subject} does not take {name!r}; it takes {', '.join(accepted)}."
+    if subject not in ATTACKS:
+        return detail
+    if takers := [other for other, attack in ATTACKS.items() if name in attack.model_fields]:
+        return f"{detail} Attacks that take it: {', '.join(takers)}."
+    near = get_close_matches(name, [*accepted, *AttackFields.model_fields, "image"], n=1)
+    return f"{detail} Did you mean {near[0]}?" if near else detail

@@ -1,0 +1,149 @@
+"""Runs every attack on one shard's images, a batch at a time."""
+
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import PurePath
+
+from greenfly.errors import InvalidInput, TooLarge, UnsupportedFormat
+from greenfly.file_store import FileStore
+from greenfly.imaging.pixels import Pixels, as_image, preprocess
+from greenfly.schemas.defences import is_random
+from greenfly.schemas.evaluation_requests import ListedAttack
+from greenfly.schemas.parameters import Pgd
+from greenfly.schemas.requests import AttackRequest
+from greenfly_attacks.pipeline import run_attack
+from greenfly_attacks.predict import predict
+from greenfly_attacks.steps import Steps
+from greenfly_attacks.verified import Verified
+from greenfly_evaluation.rows import IMAGES, ROWS, Attempt, Evaluation, Row, Trial
+from greenfly_models.classifier import Classifier
+
+# Free to change every pixel at will, any working attack fools any model that is not constant.
+_UNBOUNDED = Pgd(epsilon=1, steps=20, step_size=0.1, restarts=2, stop_early=True)
+_IMAGES_TRIED_UNBOUNDED = 4
+
+Load = Callable[[str], Classifier]
+Batch = list[tuple[int, AttackRequest]]  # Each request with its image's place in the chunk.
+
+
+def run_shard(load: Load, evaluation: Evaluation, index: int, files: FileStore, folder: str) -> Steps[None]:
+    """Writes the rows and the successes of shard `index` to `folder` in `files`. `load` gives models by name."""
+    images, size = evaluation.manifest.shard(index), load(evaluation.request.model).batch_size
+    with (
+        files.create(f"{folder}/{ROWS}") as rows,
+        files.create(f"{folder}/{IMAGES}") as archive_file,
+        zipfile.ZipFile(archive_file, "w") as archive,
+    ):
+        for start in range(0, len(images), size):
+            chunk = _Chunk(load, evaluation, images[start : start + size], archive)
+            for _ in chunk.run(try_unbounded=index == start == 0):
+                yield start, len(images)
+            rows.writelines(f"{row.model_dump_json()}\n".encode() for row in chunk.rows)
+    yield len(images), len(images)
+
+
+class _Chunk:
+    def __init__(
+        self, load: Load, evaluation: Evaluation, images: list[tuple[str, int | None]], archive: zipfile.ZipFile
+    ) -> None:
+        self._load, self._evaluation, self._request, self._archive = load, evaluation, evaluation.request, archive
+        self._class_count, self._labelled = len(evaluation.model.classes), evaluation.manifest.labels != "model"
+        self._predictions: dict[tuple[str | None, int], list[int]] = {}
+        self.rows = [Row(file=file, label=-1 if label is None else label) for file, label in images]
+        self._pixels: list[Pixels] = []
+        full_size = any(attack.full_size for attack in self._request.attacks)
+        for row in self.rows:
+            try:
+                photo = as_image(evaluation.pixels(row.file, full_size))
+                self._pixels.append(preprocess(photo, evaluation.model.input))
+            except (InvalidInput, TooLarge, UnsupportedFormat) as error:
+                row.skipped = error.detail
+        self._readable = [row for row in self.rows if not row.skipped]
+
+    def run(self, try_unbounded: bool) -> Steps[None]:
+        if not self._readable:
+            return
+        for number, attack in enumerate(self._request.attacks, 1):
+            yield from self._run_attack(number, attack)
+        predictions = yield from self._predicted(self._request.defence, self._request.seed)
+        for row, predicted in zip(self._readable, predictions, strict=True):
+            row.predicted = predicted
+        if try_unbounded:
+            request = AttackRequest(model=self._request.model, parameters=_UNBOUNDED, defence=self._request.defence)
+            tried = [(place, request) for place in range(len(self._readable))][:_IMAGES_TRIED_UNBOUNDED]
+            for batch in self._batches(tried):
+                for (place, _), found in zip(batch, (yield from self._attack(batch)), strict=True):
+                    self._readable[place].stands_at_any_epsilon = not found.success
+
+    def _run_attack(self, number: int, attack: ListedAttack) -> Steps[None]:
+        defence, seed = attack.defence, attack.seed
+        # An untargeted attack starts by predicting, and leaves a misclassified image alone, so it saves a pass.
+        if attack.target is not None or (defence, seed) in self._predictions or (defence and not self._labelled):
+            if not self._labelled:  # The labels are the undefended model's predictions.
+                yield from self._predicted(None, seed)
+            yield from self._predicted(defence, seed)
+        before = self._predictions.get((defence, seed))
+        wanted = [
+            (place, request)
+            for place, row in enumerate(self._readable)
+            if before is None or before[place] == row.label
+            for request in attack.for_image(row.file, None if row.label < 0 else row.label, self._class_count)
+        ]
+        attempts: list[list[Attempt]] = [[] for _ in self._readable]
+        seen = []
+        for batch in self._batches(wanted):
+            for (place, _), found in zip(batch, (yield from self._attack(batch)), strict=True):
+                row, predicted = self._readable[place], int(found.before.argmax())
+                row.label = predicted if row.label < 0 else row.label
+                seen.append(predicted)
+                if before is not None or predicted == row.label:
+                    attempts[place].append(self._record(number, row, found))
+        before = self._predictions.setdefault((defence, seed), seen)
+        for row, predicted, own in zip(self._readable, before, attempts, strict=True):
+            row.trials.append(Trial(predicted=predicted, attempts=own))
+
+    def _predicted(self, defence: str | None, seed: int) -> Steps[list[int]]:
+        if (defence, seed) not in self._predictions:
+            classifier, found = self._load(self._request.model), []
+            size = 1 if is_random(defence) else len(self._pixels)  # One image's draws fill a batch.
+            for start in range(0, len(self._pixels), size):
+                batch = self._pixels[start : start + size]
+                found += [top[0].index for top in predict(classifier, batch, defence, [seed] * len(batch))]
+                yield 0, 1
+            self._predictions[defence, seed] = found
+        for row, predicted in zip(self._readable, self._predictions[defence, seed], strict=True):
+            row.label = predicted if row.label < 0 else row.label
+        return self._predictions[defence, seed]
+
+    def _batches(self, wanted: Batch) -> Iterator[Batch]:
+        if wanted:
+            size = wanted[0][1].batch_size(self._load(self._request.model).batch_size)
+            yield from (wanted[start : start + size] for start in range(0, len(wanted), size))
+
+    def _attack(self, batch: Batch) -> Steps[list[Verified]]:
+        # A whole photo is read again when its turn comes, as a batch of them would not fit in memory.
+        originals = [
+            self._evaluation.pixels(self._readable[place].file, True) if request.full_size else self._pixels[place]
+            for place, request in batch
+        ]
+        return run_attack(self._load(self._request.model), [request for _, request in batch], originals, self._load)
+
+    def _record(self, number: int, row: Row, found: Verified) -> Attempt:
+        target = found.request.target
+        assert not isinstance(target, str)
+        stem = f"{number}-{found.request.parameters.name}/{row.file}{'' if target is None else f'.to-{target}'}"
+        for name, content in found.files.items() if found.success else ():
+            self._archive.writestr(stem + PurePath(name).suffix, content)
+        return Attempt(
+            target=target,
+            success=found.success,
+            predicted=int(found.after[0].argmax()),
+            norms=found.norms,
+            gradients=found.gradients,
+            seconds=found.seconds,
+            zero_gradient=found.zero_gradient,
+            unaware_success=found.unaware.success if found.unaware else None,
+            transferred={each.model: each.transferred for each in found.transfers},
+            c=found.details.get("c"),
+            png=f"{stem}.png" if found.success else None,
+        )

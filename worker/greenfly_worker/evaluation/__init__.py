@@ -1,1 +1,0 @@
-"""Runs an evaluation in shards, and sums them up."""
