@@ -23,7 +23,7 @@ RUN pip install --constraint requirements.lock --requirement torch.txt
 FROM torch-${VARIANT} AS build
 WORKDIR /source
 COPY . .
-RUN pip install --no-cache-dir --constraint requirements.lock .
+RUN pip install --no-cache-dir --constraint requirements.lock ".[huggingface,onnx]"
 
 FROM base
 RUN useradd --uid 10001 --create-home greenfly \

@@ -12,7 +12,7 @@ setup: .venv/.installed
 .venv/.installed: pyproject.toml requirements.lock
 	@test -n "$(PYTHON)" || { echo "Greenfly needs Python 3.11 or later. Name one with PYTHON=..."; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint requirements.lock --editable '.[dev]'
+	$(BIN)/pip install --constraint requirements.lock --editable '.[dev,huggingface,onnx]'
 	touch $@
 
 test: setup

@@ -61,7 +61,7 @@ class Bench:
     def photos(self, name, usual_count):
         own = read_model_list(self.model_list)
         model, description = (
-            load_listed(name, own[name], DEVICE) if name in own else (stock_model(name), BUILTIN_MODELS[name])
+            load_listed(name, own[name], DEVICE)[:2] if name in own else (stock_model(name), BUILTIN_MODELS[name])
         )
         if name == "flower_cnn":  # Peers get the architecture as it is defined, which is what `greenfly export` writes.
             model = load_listed("flower_dense", own["flower_dense"], DEVICE)[0]

@@ -9,7 +9,8 @@ import torch
 
 from greenfly.descriptions import ModelDescription
 from greenfly.imaging.photos import open_photo
-from greenfly.imaging.pixels import decode_png, encode_png, preprocess
+from greenfly.imaging.pixels import decode_png, encode_png
+from greenfly.imaging.preprocessing import preprocess
 from greenfly_models.devices import choose_device
 from greenfly_models.precision import float32_precision
 

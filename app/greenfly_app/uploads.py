@@ -68,8 +68,10 @@ async def once_loaded(resolve: Callable[[], Resolved]) -> Resolved:
         await asyncio.sleep(0.2)
 
 
-async def original_png(service: Service, file: IO[bytes], spec: Preprocessing, full_size: bool = False) -> IO[bytes]:
+async def original_png(
+    service: Service, file: IO[bytes], spec: Preprocessing, bit_depth: int | None, full_size: bool = False
+) -> IO[bytes]:
     def decode() -> IO[bytes]:
-        return io.BytesIO(encode_png(read_original(file, spec, service.settings, full_size)))
+        return io.BytesIO(encode_png(read_original(file, spec, service.settings, full_size, bit_depth)))
 
     return await to_thread.run_sync(decode, limiter=service.decoders)

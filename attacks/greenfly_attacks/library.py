@@ -1,17 +1,18 @@
 """The attacks for use from Python, on any `torch.nn.Module`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from greenfly.descriptions import Preprocessing
 from greenfly.errors import InvalidInput
-from greenfly.schemas.parameters import DEFAULT_ATTACK, LEVELS, Parameters
+from greenfly.schemas.parameters import DEFAULT_ATTACK, Parameters
 from greenfly.schemas.replies import ADVERSARIAL_JPEG, Norms
 from greenfly.schemas.requests import (
     LEAST_LIKELY,
@@ -21,18 +22,19 @@ from greenfly.schemas.requests import (
     tidy_fields,
     validate,
 )
+from greenfly_attacks.arrays import Images, as_levels, as_tensor, in_the_form_of
 from greenfly_attacks.pipeline import run_attack
 from greenfly_attacks.steps import run_to_end
-from greenfly_models.sources.module import borrowed
+from greenfly_models.sources.module import Model, borrowed
 
-Classes = int | Sequence[int] | Tensor
+Classes = int | Sequence[int] | Images
 
 
 @dataclass(frozen=True)
 class Examples:
     """What `attack` found. Each tensor has a row for each image."""
 
-    images: Tensor  # Shaped and typed like the input, and on 8-bit levels, so saving them as PNGs changes nothing.
+    images: Any  # Shaped and typed like the input, and on 8-bit levels, so saving them as PNGs changes nothing.
     success: Tensor
     already_adversarial: Tensor
     before: Tensor  # Probabilities.
@@ -43,8 +45,8 @@ class Examples:
 
 
 def attack(
-    model: nn.Module,
-    images: Tensor,
+    model: Model,
+    images: Images,
     attack: str | Parameters = DEFAULT_ATTACK,
     *,
     labels: Classes | None = None,
@@ -53,13 +55,16 @@ def attack(
     defence: str | None = None,
     survive: str | None = None,
     preprocessing: Preprocessing | None = None,
+    perturb_misclassified: bool = False,
     **parameters: Any,
 ) -> Examples:
     """Finds an 8-bit adversarial example for each image, and verifies it. Wrong input raises `GreenflyError`.
 
     Args:
-        model: Takes pixels in [0, 1] and returns logits. It runs in eval mode, and is left as it was.
-        images: N×C×H×W, as uint8 or as floats in [0, 1], which are rounded to 8 bits first.
+        model: A module or a function that takes N×C×H×W pixels in [0, 1], and returns logits or probabilities. A
+            module runs in eval mode, and is left as it was.
+        images: An N×C×H×W tensor, or a NumPy array of that shape or N×H×W×C. They are uint8, or floats in [0, 1],
+            which are rounded to 8 bits first.
         attack: The name of an attack, or an instance of your own `GradientAttack` or `CustomAttack`.
         labels: The true class, as one index or one for each image. The default is the model's own prediction.
         targets: The class to reach, given likewise, or "least_likely". Without it, any wrong class will do.
@@ -67,35 +72,39 @@ def attack(
         defence: An input defence in front of the model, such as "jpeg:75". The attack knows of it.
         survive: With "jpeg:75", each example must also fool the model as a JPEG of that quality.
         preprocessing: The model's resize and crop. With it, the images keep their own size.
+        perturb_misclassified: Also attacks the images that are adversarial already, as adversarial training needs.
         **parameters: The named attack's own, such as epsilon="4/255" or steps=20.
     """
     if isinstance(attack, str):
         attack = resolve_parameters(attack.strip().lower(), tidy_fields(parameters.items()), targets is not None, {})
     elif parameters or not isinstance(attack, Parameters):
         raise InvalidInput("Give an attack's name and its parameters, or an instance of your own that holds them.")
+    if perturb_misclassified and attack.kind != "budget":
+        raise InvalidInput(f"{attack.name} has no budget to spend on misclassified images. Use one such as pgd.")
+    if not isinstance(preprocessing, Preprocessing | None):
+        raise InvalidInput("preprocessing should be a greenfly.descriptions.Preprocessing.")
     fields = validate(AttackFields, {"defence": defence, "seed": seed, "survive": survive})
-    pixels = _levels(images.detach()).permute(0, 2, 3, 1).cpu().numpy()
+    pixels = as_levels(batch := as_tensor(images))
     count, height, width, channels = pixels.shape
     if preprocessing and preprocessing.channels != channels:
         raise InvalidInput(f"preprocessing has {preprocessing.channels} channels, and images {channels}.")
     if fields.survive and channels not in (1, 3):
         raise InvalidInput(f"A JPEG has 1 or 3 channels, not {channels}.")
-    shared = fields.model_dump(include={"defence", "seed", "survive"})
+    shared = fields.model_dump(include={"defence", "seed", "survive"}) | {
+        "perturb_misclassified": perturb_misclassified
+    }
     request = AttackRequest(model="", parameters=attack, resolution="original" if preprocessing else "model", **shared)
     goals = zip(_each(labels, count, "labels"), _each(targets, count, "targets"), strict=True)
     requests = [request.model_copy(update={"label": label, "target": target}) for label, target in goals]
 
-    with borrowed(model, preprocessing or (channels, height, width), like=images) as classifier:
-        results = run_to_end(run_attack(classifier, requests, list(np.ascontiguousarray(pixels))))
-    found = torch.from_numpy(np.stack([each.pixels for each in results])).permute(0, 3, 1, 2).contiguous()
-    if images.is_floating_point():
-        found = found.to(torch.promote_types(images.dtype, torch.float32)) / LEVELS
+    with borrowed(model, preprocessing or (channels, height, width), like=batch) as classifier:
+        results = run_to_end(run_attack(classifier, requests, list(pixels)))
 
     def column(name: str, dtype: torch.dtype | None = None) -> Tensor:
         return torch.tensor(list(map(attrgetter(name), results)), dtype=dtype)
 
     return Examples(
-        images=found.to(images.device),
+        images=in_the_form_of(images, np.stack([each.pixels for each in results])),
         success=column("success"),
         already_adversarial=column("already_adversarial"),
         before=torch.stack([each.before for each in results]),
@@ -106,22 +115,13 @@ def attack(
     )
 
 
-def _levels(images: Tensor) -> Tensor:
-    if images.dim() != 4 or not images.numel():
-        raise InvalidInput(f"images should be a batch, N×C×H×W, not of shape {tuple(images.shape)}.")
-    if images.dtype == torch.uint8:
-        return images
-    if not (images.is_floating_point() and images.min() >= 0 and images.max() <= 1):
-        raise InvalidInput("images should be uint8, or floats in [0, 1]. Put any normalisation inside the model.")
-    return (images.to(torch.promote_types(images.dtype, torch.float32)) * LEVELS).round_().byte()
-
-
 def _each(classes: Classes | str | None, count: int, name: str) -> Sequence[int | str | None]:
     if isinstance(classes, str) and (name, classes) != ("targets", LEAST_LIKELY):
         raise InvalidInput(f"{name} should be class indices, not {classes!r}. Only targets may be {LEAST_LIKELY!r}.")
     if classes is None or isinstance(classes, str):
         return [classes] * count
-    indices = torch.as_tensor(classes)
-    if indices.is_floating_point() or indices.shape not in ((), (count,)):
-        raise InvalidInput(f"{name} should be one class index, or one for each of the {count} images.")
-    return indices.expand(count).tolist()
+    with suppress(TypeError, ValueError, RuntimeError):
+        indices = torch.as_tensor(classes)
+        if not indices.is_floating_point() and indices.shape in ((), (count,)):
+            return indices.long().expand(count).tolist()
+    raise InvalidInput(f"{name} should be one class index, or one for each of the {count} images.")

@@ -58,6 +58,8 @@ def _attack(
     targets = [each.target for each in requests if each.target is not None]
     start = Search(ModelAccess(model, photos, seeds), [each.label for each in requests], targets)
 
+    start.needs_attack |= request.perturb_misclassified
+
     def undefended() -> Search:
         plain = ModelAccess(TransformedModel(classifier, Transform()), photos, seeds)
         return Search(plain, start.labels, start.goal.classes[:, 0].tolist() if targets else ())
@@ -93,8 +95,11 @@ def _verify(start: Search, requests: Sequence[AttackRequest], found: Tensor) -> 
 
     before, after = (draws.softmax(3).mean(2).cpu() for draws in (start.before, logits))
     rates = (goal.margins(logits) >= SUCCESS_MARGIN).cpu().double().mean(2).amin(1).tolist()
-    margins, goals = goal.median_margin(logits).tolist(), torch.cat([goal.classes, start.needs_attack], 1).tolist()
-    for row, (request, label, (wanted, attacked)) in enumerate(zip(requests, start.labels, goals, strict=True)):
+    margins, goals = (
+        goal.median_margin(logits).tolist(),
+        torch.cat([goal.classes, start.already_adversarial], 1).tolist(),
+    )
+    for row, (request, label, (wanted, already)) in enumerate(zip(requests, start.labels, goals, strict=True)):
         target, norms = wanted if goal.targeted else None, norms_between(photos.originals[row], returned[row])
         if isinstance(parameters, Budget) and getattr(norms, parameters.norm) > parameters.epsilon * (1 + 1e-9):
             raise ArithmeticError(f"{parameters.name} returned an image outside its budget")
@@ -105,7 +110,7 @@ def _verify(start: Search, requests: Sequence[AttackRequest], found: Tensor) -> 
             files={name: file for name, file in ((ADVERSARIAL, pngs[row]), (ADVERSARIAL_JPEG, jpegs[row])) if file},
             margins=margins[row],
             success_rate=rates[row] if model.random else None,
-            already_adversarial=not attacked,
+            already_adversarial=bool(already),
             before=before[row, 0],
             after=after[row],
             norms=norms,

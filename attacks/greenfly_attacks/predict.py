@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from greenfly.imaging.pixels import Pixels, as_image, preprocess
+from greenfly.imaging.pixels import Pixels, as_image
+from greenfly.imaging.preprocessing import preprocess
 from greenfly.schemas.replies import Prediction, Transfer
 from greenfly_attacks.transforms.defences import transform_of
 from greenfly_attacks.transforms.expectation import TransformedModel

@@ -30,7 +30,7 @@ class Lab:
         fields |= {"model": model, "attacks": json.dumps([attack]), "limit": count}
         description, dataset = self._models.describe(model), Folder(folder)
         request = resolve_evaluation(fields, lambda _: description, max_gradients=10**9)
-        evaluation = Evaluation(request, description, dataset, make_manifest(dataset, description, None, count))
+        evaluation = Evaluation(request, description, dataset, make_manifest(dataset, description, request))
         # Drawing a report would take longer than most runs of a grid search.
         with tempfile.TemporaryDirectory() as output, patch.object(summary, "render_report", lambda *_: ""):
             result = evaluate_locally(self._models.get, evaluation, Path(output))

@@ -24,7 +24,7 @@ def attack(
 
     from greenfly.client.example import JOB_FILE, refuse_to_overwrite
     from greenfly.errors import GreenflyError
-    from greenfly.schemas.formatting import size
+    from greenfly.schemas.formatting import settings, size
     from greenfly.schemas.replies import ATTACK_FILES
     from greenfly_cli.console import print_table, progress_bar, say
     from greenfly_cli.local import attack_here
@@ -56,12 +56,15 @@ def attack(
                 outcome += f"; unaware: {'fooled' if result.unaware.success else 'not fooled'}"
             tops = (f"{top[0].label} {top[0].probability:.0%}" for top in (result.before, result.after))
             sizes = size(result.norms.l2), size(result.norms.linf, "linf"), size(result.seconds)
+            budget = settings(job.request, ["epsilon"])
             rows.append([path.name, outcome, *tops, *sizes])
 
     if as_json:
         typer.echo(json.dumps(entries, indent=2))
     elif len(rows) > 1:
         print_table(rows)
+        for words in budget:
+            say(f"The budget was {words}.")
         say(f"The files are in {output if len(folders) > 1 else next(iter(folders.values()))}")
     if failures:
         raise typer.Exit(1)

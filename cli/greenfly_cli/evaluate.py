@@ -21,14 +21,19 @@ _FOR_EACH_ATTACK = [
 ]
 
 
-@taking_fields([*fields_of(EvaluationFields), *_FOR_EACH_ATTACK])
+@taking_fields([*(each for each in fields_of(EvaluationFields) if each.name != "unlabelled"), *_FOR_EACH_ATTACK])
 def evaluate(
-    dataset: Annotated[Path, typer.Argument(exists=True, help="A folder or a ZIP of images.")],
+    dataset: Annotated[Path, typer.Argument(exists=True, help="A folder or a ZIP of images, or of IDX files.")],
     output: Output = Path("greenfly-out"),
     attack: Annotated[
         list[str] | None, typer.Option(help="An attack's name; may be repeated. Attack options apply to each.")
     ] = None,
-    labels: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A CSV of files and labels.")] = None,
+    labels: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="A table of files and labels.")
+    ] = None,
+    unlabelled: Annotated[
+        bool, typer.Option("--unlabelled", help="If no labels can be used, take the model's own predictions.")
+    ] = False,
     min_robust_accuracy: Annotated[
         float | None,
         typer.Option(
@@ -42,7 +47,7 @@ def evaluate(
 ) -> None:
     """Run attacks over a dataset, and write a report, a CSV and the adversarial PNGs. No server is needed."""
     from greenfly.client.example import refuse_to_overwrite
-    from greenfly.schemas.evaluation_results import RESULT_FILES
+    from greenfly.schemas.evaluation_results import RESULT_FILES, RESULT_JSON
     from greenfly.schemas.formatting import percent
     from greenfly_cli.console import print_table, progress_bar, say
     from greenfly_cli.local import evaluate_here
@@ -50,9 +55,13 @@ def evaluate(
 
     if min_robust_accuracy is not None and not 0 <= min_robust_accuracy <= 1:
         raise InvalidInput("--min-robust-accuracy is a share from 0 to 1, such as 0.4 for 40%.")
-    given = _with_attack_list(tidy_fields(fields.items()), attack, gated=min_robust_accuracy is not None)
+    given = _with_attack_list(
+        tidy_fields([*fields.items(), ("unlabelled", unlabelled or None)]),
+        attack,
+        gated=min_robust_accuracy is not None,
+    )
     if not overwrite:
-        refuse_to_overwrite(output, (*RESULT_FILES, "result.json"))
+        refuse_to_overwrite(output, (*RESULT_FILES, RESULT_JSON))
     with progress_bar("Reading the dataset") as show:
 
         def watch(done: int, total: int) -> None:
@@ -60,7 +69,7 @@ def evaluate(
 
         run = (dataset, labels, given, output, watch)
         result = evaluate_on_server(server, *run) if server else evaluate_here(*run)
-    (output / "result.json").write_text(result.model_dump_json(indent=2), "utf-8")
+    (output / RESULT_JSON).write_text(result.model_dump_json(indent=2), "utf-8")
 
     if as_json:
         typer.echo(result.model_dump_json(indent=2))

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from greenfly.client.example import Example
-from greenfly.datasets.files import Archive, Folder
+from greenfly.datasets.files import Archive, Dataset, Folder
+from greenfly.datasets.idx import unpacked
 from greenfly.datasets.manifest import make_manifest
 from greenfly.descriptions import ModelDescription
 from greenfly.errors import GreenflyError, InvalidInput
@@ -60,7 +61,7 @@ def attack_here(
         for path in paths[start : start + size]:
             try:
                 with path.open("rb") as file:
-                    batch[path] = read_original(file, spec, models.settings, request.full_size)
+                    batch[path] = read_original(file, spec, models.settings, request.full_size, request.bit_depth)
             except (GreenflyError, OSError) as error:
                 yield path, InvalidInput(str(error))
         if not batch:
@@ -83,9 +84,12 @@ def evaluate_here(
     request = resolve_evaluation(fields, models.describe, (settings := models.settings).max_gradients)
     model = models.describe(request.model)
     with ExitStack() as opened:
-        file = None if path.is_dir() else opened.enter_context(path.open("rb"))
-        dataset = Archive(file, settings) if file else Folder(path, settings, output)
-        manifest = make_manifest(dataset, model, labels.read_bytes() if labels else None, request.limit)
+        if path.is_dir():
+            dataset: Dataset = Folder(path, settings, output)
+        else:
+            dataset = Archive(opened.enter_context(path.open("rb")), settings)
+        dataset = unpacked(dataset)
+        manifest = make_manifest(dataset, model, request, labels.read_bytes() if labels else None)
 
         from greenfly_evaluation import local, rows
 

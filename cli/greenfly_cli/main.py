@@ -31,5 +31,6 @@ def main() -> None:
 def _fail(message: str) -> None:
     from greenfly_cli.console import say
 
-    say(f"Error: {message}")
+    for line in f"Error: {message}".split("\n"):
+        say(line)
     sys.exit(1)

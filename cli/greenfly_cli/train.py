@@ -1,11 +1,13 @@
 """`greenfly train`."""
 
+import math
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
+from greenfly.schemas.parameters import LEVELS, parse_fraction
 from greenfly_cli.options import Overwrite
 
 
@@ -14,17 +16,25 @@ class Adversarial(StrEnum):
     ddn = "ddn"
 
 
+def _budget(text: str) -> float:
+    if not 1 / LEVELS <= (value := cast(float, parse_fraction(text))) < math.inf:
+        raise typer.BadParameter("it should be at least 1/255")
+    return value
+
+
 def train(
     model: Annotated[str, typer.Argument(help="flower_cnn, mnist_cnn or cifar10_cnn.")],
-    data: Annotated[
-        Path, typer.Option(exists=True, file_okay=False, help="Class folders, or MNIST's gzipped IDX files.")
-    ],
+    data: Annotated[Path, typer.Option(exists=True, file_okay=False, help="Class folders, or IDX files.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the weights.")] = Path("trained"),
     adversarial: Annotated[Adversarial | None, typer.Option(case_sensitive=False, help="Train on this attack.")] = None,
-    epsilon: Annotated[float | None, typer.Option(min=1 / 255, help="PGD's ε, or DDN's largest L2 norm.")] = None,
+    epsilon: Annotated[
+        float | None, typer.Option(parser=_budget, metavar="VALUE", help="PGD's ε, as in 8/255, or DDN's largest L2.")
+    ] = None,
     attack_steps: Annotated[int | None, typer.Option(min=1, help="The attack's steps for each batch.")] = None,
     epochs: Annotated[int | None, typer.Option(min=1)] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32)] = 0,
+    first_label: Annotated[int | None, typer.Option(min=0, max=1, help="1 if the labels start at 1.")] = None,
+    bit_depth: Annotated[int | None, typer.Option(min=8, max=16, help="The bits that 16-bit images use.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Train a model. If it is interrupted, the same command resumes it."""
@@ -46,6 +56,8 @@ def train(
             attack_steps=attack_steps,
             epochs=epochs,
             seed=seed,
+            first_label=first_label,
+            bit_depth=bit_depth,
             device=read_settings().device,
             overwrite=overwrite,
             report=lambda done, total, loss: show(done, total, f"Epoch {done:.1f} of {total}, loss {loss:.2f}"),

@@ -1,29 +1,60 @@
 """What the API knows of a model: plain data, with no torch."""
 
+import re
+import unicodedata
 from collections import defaultdict
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, PositiveInt
 
 from greenfly.errors import InvalidInput
 
+Sides = PositiveInt | tuple[PositiveInt, PositiveInt]
+Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
+
+
+def as_pair(sides: int | tuple[int, int]) -> tuple[int, int]:
+    return (sides, sides) if isinstance(sides, int) else sides
+
+
+def as_number(text: str) -> int | None:
+    return int(text) if re.fullmatch("[+-]?[0-9]{1,9}", text) else None
+
 
 class Preprocessing(BaseModel, frozen=True):
-    """How a photo becomes a model's input: its short side is scaled to `resize`, and the central `size` is cropped.
+    """How a photo becomes a model's input: it is resized, and then its centre is cropped.
 
-    `channels` is 1 for grey or 3 for RGB, and `interpolation` is Pillow's filter.
+    Args:
+        size: The input's side, or its height and width.
+        resize: The short side before the crop, or a height and width.
+        channels: 1 for grey, or 3 for RGB.
+        interpolation: Pillow's filter.
+        fit: What a height and width in `resize` mean. The photo is stretched to them, or keeps its shape and just
+            covers them, or keeps its shape and just fits inside them.
+        fill: The colour of whatever the crop takes from beyond the photo.
+        crop_rounding: Where a crop starts that cannot be centred. torchvision rounds to even, and transformers down.
+        always_resize: Whether a photo that has the input's size already is resized and cropped too.
     """
 
-    size: int
-    resize: int
+    size: Annotated[Sides, AfterValidator(lambda size: as_pair(size)[0] if len({*as_pair(size)}) == 1 else size)]
+    resize: Sides
     channels: Literal[1, 3] = 3
-    interpolation: Literal["nearest", "bilinear", "bicubic", "lanczos"] = "bilinear"
+    interpolation: Interpolation = "bilinear"
+    fit: Literal["stretch", "cover", "inside"] = "stretch"
+    fill: tuple[int, int, int] = (0, 0, 0)
+    crop_rounding: Literal["even", "down"] = "even"
+    always_resize: bool = False
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return self.channels, self.size, self.size
+        """Channels, height and width."""
+        return self.channels, *as_pair(self.size)
+
+    def changes(self, width: int, height: int) -> bool:
+        """Whether a photo of this size is resized or cropped at all."""
+        return self.always_resize or (height, width) != as_pair(self.size)
 
 
 class ModelDescription(BaseModel):
@@ -36,27 +67,44 @@ class ModelDescription(BaseModel):
     classes: list[str]
     aliases: list[list[str]] = Field(default=[], description="Other names for each class, in the same order.")
 
-    def class_index(self, name_or_index: str | int, field: str | None = None) -> int:
-        """Returns the class that an index, a name, a plural or an alias stands for. An error names `field`."""
+    def class_index(self, name_or_index: str | int, field: str | None = None, first: int = 0) -> int:
+        """Returns the class that a name, a plural, an alias, an index or `index:N` stands for.
+
+        A class's own name beats an index. Bare indices start at `first`, and an error names `field`.
+        """
         text = str(name_or_index).strip()
-        if text.isascii() and text.removeprefix("-").isdigit() and len(text) < 10:
-            if not 0 <= int(text) < len(self.classes):
-                raise InvalidInput(f"{self.name} has classes 0 to {len(self.classes) - 1}, not {text}.", field)
-            return int(text)
+        if explicit := re.fullmatch("index *: *([0-9]{1,9})", text, re.IGNORECASE):
+            return self._in_range(int(explicit[1]), 0, field)
+        if (number := as_number(text)) is not None:
+            named = self._named(str(number), text, field)
+            if named is not None and (named != number or self.numbers_mislead):
+                return named
+            if self.numbers_mislead and len(self._numbered) >= len(self.classes):
+                raise InvalidInput(
+                    f"{self.name}'s classes are named by numbers, and none is {number}. For an index, write "
+                    f"index:{number}.",
+                    field,
+                )
+            return self._in_range(number, first, field)
         name = _plain(text)
         for spelling in (name, name.removesuffix("s"), name.removesuffix("es"), name.removesuffix("ies") + "y"):
-            for index_by_name in self._indexes:
-                if len(matches := index_by_name.get(spelling, [])) == 1:
-                    return matches[0]
-                if matches:
-                    raise InvalidInput(
-                        f"{text!r} names several classes of {self.name}: {self._list(matches)}. Give the index.", field
-                    )
+            if (named := self._named(spelling, text, field)) is not None:
+                return named
         raise InvalidInput(f"{self.name} has no class {text[:80]!r}. {self._suggest(name[:80])}", field)
 
     @cached_property
+    def numbers_mislead(self) -> bool:
+        """Whether some class is named by a number that is another's index."""
+        return any(0 <= number < len(self.classes) and found != [number] for number, found in self._numbered.items())
+
+    @cached_property
+    def _numbered(self) -> dict[int, list[int]]:
+        known = self._indexes[1] | self._indexes[0]
+        return {int(name): found for name, found in known.items() if as_number(name) is not None}
+
+    @cached_property
     def _indexes(self) -> list[dict[str, list[int]]]:
-        """A class's own name wins over another's alias."""
+        """Classes by their own names, and then by their aliases."""
         indexes = []
         for names_of_classes in ([[name] for name in self.classes], self.aliases):
             index_by_name = defaultdict(list)
@@ -65,6 +113,20 @@ class ModelDescription(BaseModel):
                     index_by_name[name].append(index)
             indexes.append(dict(index_by_name))
         return indexes
+
+    def _named(self, name: str, typed: str, field: str | None) -> int | None:
+        matches = self._indexes[0].get(name) or self._indexes[1].get(name, [])
+        if len(matches) > 1:
+            several = f"{typed!r} names several classes of {self.name}: {self._list(matches)}"
+            raise InvalidInput(f"{several}. Give the index, as in index:{matches[0]}.", field)
+        return matches[0] if matches else None
+
+    def _in_range(self, number: int, first: int, field: str | None) -> int:
+        if not 0 <= number - first < len(self.classes):
+            raise InvalidInput(
+                f"{self.name} has classes {first} to {len(self.classes) - 1 + first}, not {number}.", field
+            )
+        return number - first
 
     def _suggest(self, name: str) -> str:
         known = self._indexes[1] | self._indexes[0]
@@ -80,4 +142,6 @@ class ModelDescription(BaseModel):
 
 
 def _plain(name: str) -> str:
-    return " ".join(name.casefold().replace("_", " ").replace("-", " ").split())
+    if (number := as_number(name.strip())) is not None:  # Spreadsheets drop leading zeros.
+        return str(number)
+    return " ".join(unicodedata.normalize("NFC", name).casefold().replace("_", " ").replace("-", " ").split())

@@ -17,7 +17,7 @@ def evaluate_locally(
     load: Callable[[str], Classifier],
     evaluation: Evaluation,
     output: Path,
-    watch: Callable[[int, int], None] = lambda done, total: None,
+    watch: Callable[[int, int], object] = lambda done, total: None,
 ) -> EvaluationResult:
     """Writes the files to `output` once they are whole. `load` gives models by name, and `watch` gets the progress."""
     manifest = evaluation.manifest

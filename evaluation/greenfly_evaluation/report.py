@@ -12,7 +12,7 @@ from jinja2 import Environment, StrictUndefined
 from greenfly.imaging.artifacts import amplification, amplified, data_uri
 from greenfly.imaging.pixels import Pixels, encode_png, fitted
 from greenfly.schemas.evaluation_results import CurvePoint, EvaluationResult
-from greenfly.schemas.formatting import percent, setting, size
+from greenfly.schemas.formatting import percent, settings, size
 from greenfly_evaluation.rows import Attempt, Evaluation
 
 NORM_NAMES = {"l0": "L0", "l1": "L1", "l2": "L2", "linf": "L∞"}
@@ -30,8 +30,7 @@ class Example:
 
 
 def settings_of(request: dict[str, Any]) -> str:
-    shown = {name: value for name, value in request.items() if name not in ("model", "attack")}
-    return ", ".join(f"{name} {setting(value)}" for name, value in shown.items())
+    return ", ".join(settings(request, (name for name in request if name not in ("model", "attack"))))
 
 
 def render_report(evaluation: Evaluation, result: EvaluationResult, examples: list[Example]) -> str:

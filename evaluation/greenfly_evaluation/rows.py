@@ -6,7 +6,8 @@ from pydantic import BaseModel
 
 from greenfly.datasets.files import Dataset
 from greenfly.datasets.manifest import Manifest
-from greenfly.descriptions import ModelDescription
+from greenfly.descriptions import ModelDescription, Preprocessing
+from greenfly.errors import InvalidInput, TooLarge, UnsupportedFormat
 from greenfly.imaging.pixels import Pixels
 from greenfly.schemas.evaluation_requests import EvaluationRequest
 from greenfly.schemas.replies import Norms
@@ -21,8 +22,19 @@ class Evaluation:
     dataset: Dataset
     manifest: Manifest
 
-    def pixels(self, file: str, full_size: bool = False) -> Pixels:
-        return self.dataset.pixels(self.manifest.enclosing + file, self.model.input, full_size)
+    def pixels(self, file: str, full_size: bool = False, spec: Preprocessing | None = None) -> Pixels:
+        """Returns a `file` whole, or as the model's input. `spec` takes the place of the model's own preprocessing."""
+        path = self.manifest.enclosing + file
+        return self.dataset.pixels(path, spec or self.model.input, full_size, self.request.bit_depth)
+
+    def try_pixels(self, file: str, full_size: bool = False) -> Pixels | str:
+        """Returns the same, or the reason why the file has to be skipped."""
+        try:
+            return self.pixels(file, full_size)
+        except (InvalidInput, TooLarge, UnsupportedFormat) as error:
+            if error.field == "bit_depth":  # That is the request's fault, and not the file's.
+                raise InvalidInput(f"{file}: {error.detail}", error.field) from None
+            return error.detail
 
 
 class Attempt(BaseModel):

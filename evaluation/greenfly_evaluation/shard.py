@@ -4,9 +4,9 @@ import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import PurePath
 
-from greenfly.errors import InvalidInput, TooLarge, UnsupportedFormat
 from greenfly.file_store import FileStore
-from greenfly.imaging.pixels import Pixels, as_image, preprocess
+from greenfly.imaging.pixels import Pixels, as_image
+from greenfly.imaging.preprocessing import preprocess
 from greenfly.schemas.defences import is_random
 from greenfly.schemas.evaluation_requests import ListedAttack
 from greenfly.schemas.parameters import Pgd
@@ -15,6 +15,7 @@ from greenfly_attacks.pipeline import run_attack
 from greenfly_attacks.predict import predict
 from greenfly_attacks.steps import Steps
 from greenfly_attacks.verified import Verified
+from greenfly_evaluation.preflight import check_setup
 from greenfly_evaluation.rows import IMAGES, ROWS, Attempt, Evaluation, Row, Trial
 from greenfly_models.classifier import Classifier
 
@@ -29,6 +30,8 @@ Batch = list[tuple[int, AttackRequest]]  # Each request with its image's place i
 def run_shard(load: Load, evaluation: Evaluation, index: int, files: FileStore, folder: str) -> Steps[None]:
     """Writes the rows and the successes of shard `index` to `folder` in `files`. `load` gives models by name."""
     images, size = evaluation.manifest.shard(index), load(evaluation.request.model).batch_size
+    for _ in check_setup(evaluation, load(evaluation.request.model)) if index == 0 else ():
+        yield 0, len(images)
     with (
         files.create(f"{folder}/{ROWS}") as rows,
         files.create(f"{folder}/{IMAGES}") as archive_file,
@@ -53,11 +56,10 @@ class _Chunk:
         self._pixels: list[Pixels] = []
         full_size = any(attack.full_size for attack in self._request.attacks)
         for row in self.rows:
-            try:
-                photo = as_image(evaluation.pixels(row.file, full_size))
-                self._pixels.append(preprocess(photo, evaluation.model.input))
-            except (InvalidInput, TooLarge, UnsupportedFormat) as error:
-                row.skipped = error.detail
+            if isinstance(pixels := evaluation.try_pixels(row.file, full_size), str):
+                row.skipped = pixels
+            else:
+                self._pixels.append(preprocess(as_image(pixels), evaluation.model.input) if full_size else pixels)
         self._readable = [row for row in self.rows if not row.skipped]
 
     def run(self, try_unbounded: bool) -> Steps[None]:

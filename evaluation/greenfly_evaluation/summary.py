@@ -18,6 +18,7 @@ from greenfly_evaluation.statistics import AttackTally, WorstCaseTally
 from greenfly_evaluation.table import COLUMNS, lines_of
 
 _MOST_SKIPPED_LISTED = 1000
+_FEWEST_FOR_CHANCE, _NEAR_CHANCE = 8, 0.1
 _EXAMPLES_EACH, _MOST_EXAMPLES = 2, 12
 
 
@@ -82,6 +83,13 @@ def summarise(
         worst_case=totals.worst.summary(),
         warnings=list(warnings(evaluation.request.attacks, attacks, zero_gradients, totals.stood_unbounded)),
     )
+    chance = 1 / len(evaluation.model.classes)
+    if result.images >= _FEWEST_FOR_CHANCE and result.clean_accuracy <= chance + _NEAR_CHANCE * (1 - chance):
+        result.warnings.insert(
+            0,
+            f"Clean accuracy is {result.clean_accuracy:.1%}, and guessing would give {chance:.1%}. Check the labels, "
+            "the order of the model's classes and its preprocessing.",
+        )
     files.write(report_path, render_report(evaluation, result, examples.kept).encode())
     return result
 

@@ -1,8 +1,11 @@
 """A model that has passed the checks without which every attack on it could be silently wrong."""
 
+import pickle
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,8 +14,19 @@ from greenfly.errors import InvalidInput
 from greenfly.schemas.parameters import Access
 from greenfly_models.precision import float32_precision
 
+_REPEATS_IF_RANDOM = 30
+
 Network = Callable[[Tensor], Tensor]
 """From N×C×H×W pixels in [0, 1] to logits. It may have a quicker and less exact `low_precision` method too."""
+
+
+@dataclass(frozen=True)
+class Assumptions:
+    """What Greenfly had to assume about a listed model. A labelled evaluation tries the alternatives."""
+
+    unstated: frozenset[str] = frozenset()  # Keys of the model list, and `order` if its classes' is only claimed.
+    mean: Sequence[float] = (0,)
+    std: Sequence[float] = (1,)
 
 
 @dataclass
@@ -25,6 +39,7 @@ class Classifier:
     name: str = ""
     preprocessing: Preprocessing | None = None
     batch_size: int = 1
+    assumptions: Assumptions = Assumptions()
 
     def __call__(self, images: Tensor, low_precision: bool = False) -> Tensor:
         return (getattr(self.network, "low_precision", self.network) if low_precision else self.network)(images)
@@ -35,36 +50,40 @@ class Classifier:
             raise InvalidInput("No gradient reaches the model's input. Take no_grad, detach and NumPy out of it.")
 
 
-def example_images(shape: Sequence[int], device: torch.device, count: int = 1) -> Tensor:
-    return torch.rand(count, *shape, generator=torch.Generator().manual_seed(0)).to(device)
+def example_images(shape: Sequence[int], device: torch.device, count: int = 2) -> Tensor:
+    """Returns noise of this C×H×W `shape`, laid out in memory as the attacks' images are."""
+    channels, height, width = shape
+    noise = torch.rand(count, height, width, channels, generator=torch.Generator().manual_seed(0))
+    return (noise / (1 + 3 * torch.arange(count).view(-1, 1, 1, 1))).to(device).permute(0, 3, 1, 2)
 
 
 def check(
     network: Network, shape: Sequence[int], device: torch.device, dtype: torch.dtype = torch.float32
 ) -> Classifier:
     """Tries `network` on images of this C×H×W `shape`, and raises unless it returns finite, repeatable logits."""
-    images = example_images(shape, device, count=2).to(dtype)
-    images[1] /= 4
+    images, draws = example_images(shape, device).to(dtype), _random_states(device)
     with float32_precision(exact=True), torch.no_grad():
         try:
             logits = network(images)
+            alone, gives = _try_gradient(network, images[:1].clone())
         except Exception as error:
-            sides = "×".join(map(str, images.shape))
-            raise InvalidInput(f"The model fails on a batch of {sides} ({error}). Check size and channels.") from error
-        if not (isinstance(logits, Tensor) and logits.dim() == 2 and len(logits) == 2 and logits.shape[1] > 1):
-            found = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else type(logits).__name__
-            raise InvalidInput(f"The model should return logits, images × classes (2 or more), but returns {found}.")
+            raise InvalidInput(f"The model fails on a batch of one or two images ({error}).") from error
         if not logits.isfinite().all():
             raise InvalidInput("The model's logits are not finite. Check its weights.")
-        if (logits >= 0).all() and ((logits.sum(1) - 1).abs() < 1e-4).all():
-            raise InvalidInput("The model returns softmax probabilities, whose gradients vanish. Return the logits.")
-        alone, gives = _try_gradient(network, images[:1].clone())
-    if not torch.allclose(alone, logits[:1], rtol=1e-3, atol=1e-3):
+        # A model that draws random numbers may use them only now and then.
+        repeats = (network(images) for _ in range(1 if _random_states(device) == draws else _REPEATS_IF_RANDOM))
+        same = all(torch.allclose(again, logits, rtol=1e-5, atol=1e-4) for again in repeats)
+    if not (same and alone.shape == logits[:1].shape and torch.allclose(alone, logits[:1], rtol=1e-3, atol=1e-3)):
         raise InvalidInput(
             "The model's answer for an image changes between calls, as in train mode (dropout or batch statistics). "
             "Call model.eval() before exporting it, and keep randomness out of its forward."
         )
     return Classifier(network, [str(index) for index in range(logits.shape[1])], device, dtype, gives)
+
+
+def _random_states(device: torch.device) -> object:
+    of_torch = [torch.get_rng_state(), *([torch.cuda.get_rng_state(device)] if device.type == "cuda" else [])]
+    return pickle.dumps([[state.numpy() for state in of_torch], random.getstate(), np.random.get_state()])
 
 
 def _try_gradient(network: Network, image: Tensor) -> tuple[Tensor, Access]:

@@ -142,9 +142,13 @@ def test_a_tiny_or_thin_photo_gets_a_true_answer(name, size):
     height=st.integers(5, 150),
     width=st.integers(5, 150),
     interpolation=st.sampled_from(["nearest", "bilinear", "bicubic", "lanczos"]),
+    steps=st.sampled_from(
+        [{"size": 14, "resize": 16}, {"size": (9, 14), "resize": 12}]
+        + [{"size": (10, 14), "resize": (12, 14), "fit": fit} for fit in ("stretch", "cover", "inside")]
+    ),
 )
-def test_the_differentiable_resize_follows_pillow(height, width, interpolation):
-    spec = Preprocessing(size=14, resize=16, interpolation=interpolation)
+def test_the_differentiable_resize_follows_pillow(height, width, interpolation, steps):
+    spec = Preprocessing(interpolation=interpolation, **steps | {"fill": (128,) * 3})
     photos = PhotoPipeline([np.full((height, width, 3), 128, np.uint8)], spec, None)
     grid = torch.from_numpy(photos.grid).permute(0, 3, 1, 2).float()
     change = torch.randint(-40, 41, grid.shape, generator=torch.Generator().manual_seed(0))
@@ -152,6 +156,15 @@ def test_the_differentiable_resize_follows_pillow(height, width, interpolation):
     linear = (photos.differentiable_inputs(grid + change / 100, [0]) - 128) * 100
     # Nearest picks the neighbouring pixel where a centre falls on an edge.
     assert (real - linear).abs().median() < 1 if interpolation == "nearest" else (real - linear).abs().mean() < 1
+
+
+def test_a_stretched_photo_fools_a_model_that_is_not_square_at_its_own_size():
+    torch.manual_seed(0)
+    model, images = nn.Sequential(nn.Flatten(), nn.Linear(3 * 8 * 12, 4)), tensor_of(jpeg())
+    found = attack(model, images, preprocessing=Preprocessing(size=(8, 12), resize=(8, 12)))
+    seen = transforms.Resize((8, 12))(transforms.functional.to_pil_image((found.images[0] * 255).round().byte()))
+    assert (found.images.shape, found.success) == (images.shape, True)
+    assert model(transforms.functional.to_tensor(seen)[None]).argmax() != found.before.argmax()
 
 
 @pytest.mark.parametrize("corner", [(0, 0), (5, 11)])

@@ -9,11 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageCms
+from PIL.PngImagePlugin import putchunk
 from torchvision import transforms
 
+from greenfly.descriptions import Preprocessing
 from greenfly.errors import GreenflyError
 from greenfly.imaging.photos import open_photo
-from greenfly.imaging.pixels import encode_png, preprocess
+from greenfly.imaging.pixels import encode_png
+from greenfly.imaging.preprocessing import preprocess
 from greenfly.schemas.builtin import FLOWER_CNN, INCEPTION_V3
 from tests.support.photos import jpeg, photo, saved
 
@@ -29,8 +32,8 @@ UNDO_ORIENTATION = {
 }
 
 
-def seen(file, spec=INCEPTION_V3.input):
-    return preprocess(open_photo(io.BytesIO(file)), spec).astype(int)
+def seen(file, spec=INCEPTION_V3.input, bit_depth=None):
+    return preprocess(open_photo(io.BytesIO(file), bit_depth=bit_depth), spec).astype(int)
 
 
 def distance(file, twin):
@@ -115,6 +118,46 @@ def test_preprocessing_is_torchvisions(width, height):
     if image.size != (299, 299):
         expected = transforms.CenterCrop(299)(transforms.Resize(342)(image))
         assert np.array_equal(preprocess(image, INCEPTION_V3.input), np.array(expected))
+
+
+def deep_colour_png(values):
+    file, (height, width, _) = io.BytesIO(), values.shape
+    file.write(b"\x89PNG\r\n\x1a\n")
+    putchunk(file, b"IHDR", struct.pack(">IIBB3x", width, height, 16, 2))
+    putchunk(file, b"IDAT", zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values), 1))
+    putchunk(file, b"IEND")
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14])
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "colour"])
+def test_a_16_bit_image_that_uses_fewer_bits_needs_bit_depth(kind, bits):
+    twin = CAT if kind == "colour" else GREY
+    values = (np.array(twin) * ((2**bits - 1) / 255)).round().astype(np.uint16)
+    file = deep_colour_png(values) if kind == "colour" else saved(Image.fromarray(values), kind)
+    with pytest.raises(GreenflyError, match=f"--bit-depth {bits}"):
+        seen(file)
+    with pytest.raises(GreenflyError, match="bit_depth is 8"):
+        seen(file, bit_depth=8)
+    assert np.array_equal(seen(file, bit_depth=bits), seen(saved(twin)))
+    assert seen(file, bit_depth=16).max() < 64
+
+
+@pytest.mark.parametrize("white", [np.uint16(65535), np.float32(1)])
+def test_a_deep_tiff_in_which_white_is_zero_is_not_inverted(white):
+    stored = ((255 - np.array(GREY)) / 255 * white).astype(white.dtype)
+    black_is_zero, white_is_zero = (struct.pack("<HHIH", 262, 3, 1, value) for value in (1, 0))
+    assert distance(saved(Image.fromarray(stored), "TIFF").replace(black_is_zero, white_is_zero, 1), GREY) == 0
+
+
+sides = st.tuples(st.integers(8, 90), st.integers(8, 90))
+
+
+@given(photo_size=sides, size=sides, more=st.tuples(st.integers(0, 9), st.integers(0, 9)), stretch=st.booleans())
+def test_stretching_and_inputs_that_are_not_square_are_torchvisions(photo_size, size, more, stretch):
+    image, resize = CAT.resize(photo_size), (size[0] + more[0], size[1] + more[1]) if stretch else min(size) + more[0]
+    expected = transforms.CenterCrop(size)(transforms.Resize(resize)(image))
+    assert np.array_equal(preprocess(image, Preprocessing(size=size, resize=resize, always_resize=True)), expected)
 
 
 def test_an_image_of_the_input_size_is_used_as_it_is():

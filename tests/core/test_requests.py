@@ -2,10 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from greenfly.descriptions import ModelDescription
 from greenfly.errors import InvalidInput
-from greenfly.schemas.builtin import BUILTIN_MODELS, FLOWER_CNN, INCEPTION_V3
+from greenfly.schemas.builtin import BUILTIN_MODELS, FLOWER_CNN, INCEPTION_V3, MNIST_CNN
+from greenfly.schemas.formatting import settings
+from greenfly.schemas.model_defaults import overridden
 from greenfly.schemas.parameters import ATTACKS
-from greenfly.schemas.requests import AttackRequest, resolve_attack, tidy_fields
+from greenfly.schemas.requests import AttackRequest, resolve_attack, resolve_parameters, tidy_fields
 from greenfly.settings import Settings
 
 
@@ -18,6 +21,42 @@ def resolved(**fields):
 @pytest.mark.parametrize("text", ["8/255", " 8 / 255 ", "0.03137", "0.033", "3.2e-2"])
 def test_epsilon_is_a_whole_number_of_levels(text):
     assert resolved(attack="pgd", epsilon=text)["epsilon"] == 8 / 255
+
+
+@pytest.mark.parametrize(("text", "levels"), [("0.03", 7), ("0.05", 12), ("0.3", 76), ("0.0039", 1), ("0.1", 25)])
+def test_usual_decimals_keep_working_and_are_shown_as_used(text, levels):
+    assert settings(resolved(attack="pgd", epsilon=text), ["epsilon"]) == [f"epsilon {levels}/255"]
+
+
+def test_a_stored_default_just_short_of_a_level_still_opens():
+    defaults = overridden({}, {"pgd": {"epsilon": 0.0078}})
+    assert resolve_parameters("pgd", {}, False, defaults).epsilon == 1 / 255
+
+
+@pytest.mark.parametrize(
+    ("stated", "attack", "given", "expected"),
+    [
+        ({"pgd": {"steps": 40}}, "pgd", {}, {"steps": 40, "epsilon": 76 / 255}),
+        ({"pgd": {"epsilon": "4/255"}}, "pgd", {"norm": "l2"}, {"epsilon": 2}),
+        ({"pgd": {"norm": "l2"}}, "pgd", {}, {"norm": "l2", "epsilon": 2}),
+        ({"pgd": {"norm": "l2", "epsilon": 1}}, "pgd", {}, {"norm": "l2", "epsilon": 1}),
+        ({"pgd": {"norm": "l2", "epsilon": 1}}, "pgd", {"norm": "linf"}, {"epsilon": 76 / 255}),
+        ({"lattice": {"steps": 50}}, "lattice", {}, {"steps": 50}),
+    ],
+)
+def test_one_default_leaves_the_others(stated, attack, given, expected):
+    defaults = overridden(MNIST_CNN.defaults, stated)
+    assert resolve_parameters(attack, given, False, defaults).model_dump(include=set(expected)) == expected
+
+
+def test_a_request_repeats_where_classes_are_named_by_numbers():
+    model = ModelDescription(name="mine", summary="", input=FLOWER_CNN.input, classes=["1", "10", "2", "003"])
+    request = resolve_attack({"label": "10", "target": "3"}, lambda _: model, 1000)
+    stored = AttackRequest.model_validate(request.model_dump())
+    again = resolve_attack(stored.model_dump(), lambda _: model, 1000)
+    assert [(each.label, each.target) for each in (request, stored, again)] == [(1, 3)] * 3
+    with pytest.raises(InvalidInput, match="index:0"):
+        model.class_index("0")
 
 
 def test_names_ignore_case_and_spaces_and_empty_fields_are_absent():
@@ -37,6 +76,8 @@ def test_names_ignore_case_and_spaces_and_empty_fields_are_absent():
     [
         ({"attack": "pgd", "epsilon": "8"}, "did you mean 8/255"),
         ({"attack": "fgsm", "epsilon": "0.001"}, "under one 8-bit level"),
+        ({"attack": "pgd", "epsilon": "0.0078"}, "Write 2/255 or 1/255"),
+        ({"attack": "auto", "epsilon": "0.031"}, "Write 8/255 or 7/255"),
         ({"attack": "pgd", "step_size": "2"}, "did you mean 2/255"),
         ({"attack": "pgd", "epsilon": "nan"}, "epsilon should be"),
         ({"attack": "pgd", "epsilon": "1/0"}, "a fraction such as"),

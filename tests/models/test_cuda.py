@@ -5,7 +5,8 @@ import torch
 from PIL import Image
 
 from greenfly.descriptions import Preprocessing
-from greenfly.imaging.pixels import encode_png, preprocess
+from greenfly.imaging.pixels import encode_png
+from greenfly.imaging.preprocessing import preprocess
 from greenfly_attacks import attack
 from greenfly_models import accelerate
 from greenfly_models.fast.cuda_graphs import Graphed

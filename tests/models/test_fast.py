@@ -9,7 +9,8 @@ from torch import nn
 from torch.nn.functional import cosine_similarity
 
 from greenfly.imaging.photos import open_photo
-from greenfly.imaging.pixels import encode_png, preprocess
+from greenfly.imaging.pixels import encode_png
+from greenfly.imaging.preprocessing import preprocess
 from greenfly.schemas.builtin import FLOWER_CNN
 from greenfly_models import accelerate
 from greenfly_models.fast import kernels

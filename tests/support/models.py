@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch.nn.functional import cosine_similarity
 
-from greenfly.imaging.pixels import encode_png, preprocess
+from greenfly.imaging.pixels import encode_png
+from greenfly.imaging.preprocessing import preprocess
 from greenfly.schemas.builtin import BUILTIN_MODELS
 from tests.support.photos import photo, tensor_of
 

@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from greenfly.schemas.parameters import LEVELS, Ddn, Parameters, Pgd
+from greenfly.schemas.parameters import LEVELS, Ddn, Parameters, Pgd, whole_levels
 from greenfly_attacks.dispatch import run_method
 from greenfly_attacks.search.model_access import ModelAccess
 from greenfly_attacks.search.state import Search
@@ -28,7 +28,7 @@ def adversary(method: Method, budget: float, steps: int) -> Adversary:
     def perturb(network: nn.Module, images: Tensor, labels: Tensor, done: float) -> Tensor:
         radius = max(budget * min(done / _WARM_UP_SHARE, 1), 1 / LEVELS)
         parameters: Parameters = (
-            Pgd(epsilon=radius, steps=steps, step_size=1.5 * radius / steps)
+            Pgd(epsilon=whole_levels(radius) / LEVELS, steps=steps, step_size=1.5 * radius / steps)
             if method == "pgd"
             else Ddn(initial_radius=radius, steps=steps, gamma=min(0.5 / steps, 0.5))
         )

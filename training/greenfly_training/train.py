@@ -8,6 +8,8 @@ import torch
 
 from greenfly.errors import InvalidInput
 from greenfly.schemas.builtin import BUILTIN_MODELS
+from greenfly.schemas.parameters import Pgd
+from greenfly.schemas.requests import validate
 from greenfly_models.architectures import ARCHITECTURES
 from greenfly_models.checkpoints import save_weights
 from greenfly_models.devices import choose_device, keep_freed_memory
@@ -34,6 +36,8 @@ def train(
     attack_steps: int | None = None,
     epochs: int | None = None,
     seed: int = 0,
+    first_label: int | None = None,
+    bit_depth: int | None = None,
     device: str = "auto",
     overwrite: bool = False,
     report: Callable[[float, int, float], None] = lambda epochs_done, epochs, loss: None,
@@ -50,27 +54,28 @@ def train(
 
     model, recipe = BUILTIN_MODELS[architecture], RECIPES[architecture]
     recipe = replace(recipe, epochs=epochs or (recipe.adversarial_epochs if method else recipe.epochs))
-    attack = None
+    attack, checkpoint = None, output / f"{name}.checkpoint"
+    if method == "pgd" and budget and not checkpoint.exists():  # A run that is under way keeps its budget.
+        validate(Pgd, {"epsilon": budget}, "pgd")
     if method:
         attack = (
             method,
             budget or (PGD_EPSILON if method == "pgd" else recipe.largest_l2),
             attack_steps or ATTACK_STEPS[method],
         )
-    images, labels, skipped = load_training_set(data, model, recipe.stored_size)
+    images, labels, skipped = load_training_set(data, model, recipe.stored_size, first_label, bit_depth)
     for line in skipped:
         warn(f"Skipped {line}")
 
     keep_freed_memory()
     output.mkdir(parents=True, exist_ok=True)
-    checkpoint = output / f"{name}.checkpoint"
     torch.manual_seed(seed)
     network = fit(
         ARCHITECTURES[architecture](),
         images,
         labels,
         recipe=recipe,
-        input_size=model.input.size,
+        input_size=model.input.shape[1],
         checkpoint=checkpoint,
         device=choose_device(device),
         adversary=adversary(*attack) if attack else None,
@@ -81,6 +86,7 @@ def train(
     save_weights(network, weights)
     model_list.write_text(
         f'version = 1\n\n[models.my_{name}]\narchitecture = "{architecture}"\nweights = "{weights.name}"\n'
+        f"resize = {model.input.resize}\nmean = 0\nstd = 1\n"
     )
     checkpoint.unlink()
     return Trained(weights, model_list, f"my_{name}")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from greenfly.datasets.files import Archive
+from greenfly.datasets.idx import unpacked
 from greenfly.datasets.manifest import DATASET, MANIFEST, Manifest
 from greenfly.errors import InvalidInput, NotFound
 from greenfly.imaging.pixels import Pixels, decode_png
@@ -31,6 +32,8 @@ class Output(NamedTuple):
 
 def attack(models: ModelCache, backend: Backend, batch: list[Record]) -> Steps[list[Output]]:
     classifier, requests = models.get(batch[0].model), [request_of(record) for record in batch]
+    for request in requests:
+        request.spell_out_indices = models.describe(request.model).numbers_mislead
     originals = _originals(models, backend, batch, requests[0].full_size)
     results = yield from run_attack(classifier, requests, originals, models.get)
     return [Output(each.request, each.reply(classifier.classes), each.files) for each in results]
@@ -64,7 +67,8 @@ def _evaluation_of(record: Record, models: ModelCache, backend: Backend) -> Iter
         raise NotFound("The evaluation has ended.")
     manifest = Manifest.model_validate_json(backend.files.read(f"{whole.id}/{MANIFEST}"))
     with backend.files.open(f"{whole.id}/{DATASET}") as file:
-        yield Evaluation(request_of(whole), models.describe(whole.model), Archive(file, backend.settings), manifest)
+        dataset = unpacked(Archive(file, backend.settings, utf8=manifest.version > 1))
+        yield Evaluation(request_of(whole), models.describe(whole.model), dataset, manifest)
 
 
 def _originals(models: ModelCache, backend: Backend, batch: list[Record], full_size: bool = False) -> list[Pixels]:

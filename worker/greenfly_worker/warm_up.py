@@ -18,7 +18,8 @@ log = logging.getLogger(__name__)
 def warm_up(models: ModelCache, report: Callable[[str, str], None]) -> None:
     """Calls `report` with each model's name and new state. Each has a thread, so a slow download holds up no other."""
     # Importing these from two threads at once can deadlock.
-    import_module("timm" if any(entry and entry.timm for entry in models.entries.values()) else "torchvision")
+    entries = [entry for entry in models.entries.values() if entry]
+    import_module("timm" if any(entry.timm or entry.huggingface for entry in entries) else "torchvision")
     for name in models.entries:
         threading.Thread(target=_load, args=(models, name, report), daemon=True).start()
 

@@ -11,10 +11,10 @@ const chosen = (list, select) => list.find((each) => each.name === $(select).val
 const choice = (name, checked) => el("label", {}, el("input", { type: "checkbox", value: name, checked }), ` ${name}`);
 export const ticked = (box) => [...$(box).querySelectorAll(":checked")].map((input) => input.value);
 
-function readable(value) {
-  const levels = value * 255;
-  const wholeLevels = typeof value === "number" && value > 0 && value < 0.2 && Math.abs(levels - Math.round(levels)) < 1e-9;
-  return wholeLevels ? `${Math.round(levels)}/255` : String(value ?? "automatic");
+function readable(name, value, norm) {
+  // An L∞ budget is used in whole levels, rounded down.
+  if (name === "epsilon" && norm === "linf" && typeof value === "number") return `${Math.floor(255 * value + 0.01)}/255`;
+  return String(value ?? "automatic");
 }
 
 function control(name, schema) {
@@ -30,10 +30,10 @@ function control(name, schema) {
 function showDefaults() {
   const attack = chosen(attacks, "#attack");
   const own = chosen(models, "#model").defaults ?? {};
-  const norm = $("#field-norm")?.value || attack.parameters.norm.default;
+  const norm = $("#field-norm")?.value || own[attack.name]?.norm || attack.parameters.norm.default;
   const defaults = { ...($("#target").value && attack.targeted_defaults), ...attack.norm_defaults[norm], ...own[attack.name], ...own[`${attack.name}:${norm}`] };
   for (const input of $("#parameters").querySelectorAll("input")) {
-    input.placeholder = readable(defaults[input.name] ?? attack.parameters[input.name].default);
+    input.placeholder = readable(input.name, defaults[input.name] ?? attack.parameters[input.name].default, norm);
   }
 }
 
@@ -41,9 +41,8 @@ function showModel() {
   const { classes = [], summary, error } = chosen(models, "#model");
   const counts = new Map();
   for (const name of classes) counts.set(name.toLowerCase(), (counts.get(name.toLowerCase()) ?? 0) + 1);
-  // A name that is shared, or that reads as a number, is sent as its index.
-  const option = (name, index) =>
-    el("option", counts.get(name.toLowerCase()) > 1 || /^\d+$/.test(name) ? { value: index, label: name } : { value: name });
+  // A name that is shared is sent as its index.
+  const option = (name, index) => el("option", counts.get(name.toLowerCase()) > 1 ? { value: `index:${index}`, label: name } : { value: name });
   $("#classes").replaceChildren(el("option", { value: "least_likely" }), ...classes.map(option));
   $("#model-summary").textContent = error ?? summary ?? "Still loading.";
   $("#target").value = $("#field-label").value = "";

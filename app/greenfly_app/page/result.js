@@ -65,7 +65,8 @@ function copyable(text) {
 
 export function attackResult({ request, result }, photoName) {
   const { images } = result;
-  const cost = `${request.attack} on ${request.model} · ${result.gradients} gradients · ${figure(result.seconds)} s`;
+  const budget = request.norm === "linf" ? `${Math.round(255 * request.epsilon)}/255` : request.epsilon;
+  const cost = `${request.attack} on ${request.model}${"epsilon" in request ? `, ε ${budget}` : ""} · ${result.gradients} gradients · ${figure(result.seconds)} s`;
   const badge = el("span", { class: `badge ${result.success ? "good" : ""}` }, outcome(result));
   return [
     el(

@@ -49,7 +49,7 @@ async def attack(
             return resolved, describe(resolved.model).input
 
         resolved, spec = await once_loaded(resolve)
-        png = await original_png(service, file, spec, resolved.full_size)
+        png = await original_png(service, file, spec, resolved.bit_depth, resolved.full_size)
     record = await run_in_threadpool(submit, service.jobs, new_record("attack", owner, resolved), {ORIGINAL: png}, key)
     record = await service.waiters.until_ended(record, preferred_wait(prefer, WAIT_SECONDS))
     return await run_in_threadpool(job_response, record, service.files if inline else None, submitted=True)
@@ -63,7 +63,7 @@ async def predict(request: Request, service: TheService, owner: Owner) -> Respon
         model = await once_loaded(lambda: service.registry.describe(resolved.model))
         if not await run_in_threadpool(service.registry.workers):
             raise Unavailable("No worker is running. Start one with `greenfly worker`.")
-        png = await original_png(service, file, model.input)
+        png = await original_png(service, file, model.input, resolved.bit_depth)
     record = await run_in_threadpool(submit, service.jobs, new_record("predict", owner, resolved), {ORIGINAL: png})
     record = await service.waiters.until_ended(record, WAIT_SECONDS)
     if record.result:

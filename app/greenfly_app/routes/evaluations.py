@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from greenfly.datasets.files import Archive
+from greenfly.datasets.idx import unpacked
 from greenfly.datasets.manifest import DATASET, MANIFEST, make_manifest
 from greenfly.errors import InvalidInput
 from greenfly.jobs.kinds import new_record
@@ -22,8 +23,8 @@ from greenfly_app.uploads import once_loaded, read_form
 from greenfly_app.waiting import WAIT_SECONDS, preferred_wait
 
 _FILES = {
-    "dataset": "A ZIP of images: in class folders, beside a labels CSV, or unlabelled.",
-    "labels": "A CSV of files and labels, if the ZIP does not hold one.",
+    "dataset": "A ZIP of images: in class folders, beside a table of labels, or unlabelled.",
+    "labels": "A table of files and labels, if the ZIP does not hold one.",
 }
 
 router = APIRouter(tags=["evaluations"], dependencies=[Depends(refuse_fields_in_query)])
@@ -47,7 +48,9 @@ async def evaluate(
         def queue() -> Record:
             describe = cache(service.registry.describe)
             resolved = resolve_evaluation(fields, describe, service.settings.max_gradients)
-            manifest = make_manifest(Archive(file, service.settings), describe(resolved.model), labels, resolved.limit)
+            manifest = make_manifest(
+                unpacked(Archive(file, service.settings)), describe(resolved.model), resolved, labels
+            )
             size = {"progress": Progress(total=len(manifest.images)), "shards": manifest.shard_count}
             inputs = {DATASET: file, MANIFEST: io.BytesIO(manifest.model_dump_json().encode())}
             return submit(service.jobs, new_record("evaluation", owner, resolved, **size), inputs, key)

@@ -37,7 +37,8 @@ class Search:
         predicted = scores.argmax(1).tolist()
         self.labels = [guess if label is None else label for label, guess in zip(labels, predicted, strict=True)]
         self.goal = Goal.of(scores, self.labels, targets)
-        self.needs_attack = self.goal.median_margin(self.before).amin(1, keepdim=True) < SUCCESS_MARGIN
+        self.already_adversarial = self.goal.median_margin(self.before).amin(1, keepdim=True) >= SUCCESS_MARGIN
+        self.needs_attack = ~self.already_adversarial
         self.logits = Pass(clean, self.goal, everything).logits
         self.margin = self.goal.margin(self.logits).clamp(max=SUCCESS_MARGIN)
         self.details: dict[str, Tensor] = {}  # N×1 values for the reply, such as C&W's c.

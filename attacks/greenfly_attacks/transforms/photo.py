@@ -14,7 +14,8 @@ from PIL import Image
 from torch import Tensor
 
 from greenfly.descriptions import Preprocessing
-from greenfly.imaging.pixels import Pixels, as_image, as_pixels, crop_box, decode_jpeg, encode_jpeg, preprocess
+from greenfly.imaging.pixels import Pixels, as_image, as_pixels, decode_jpeg, encode_jpeg
+from greenfly.imaging.preprocessing import Axis, axes_of, preprocess
 from greenfly.schemas.parameters import LEVELS
 from greenfly_attacks.transforms.jpeg import JpegGradient
 
@@ -24,14 +25,15 @@ class PhotoPipeline:
         """The `originals` are of one size. Without a `spec`, that is the model's. `quality` adds a JPEG of each."""
         self.originals, self.quality, self.views = originals, quality, 2 if quality else 1
         height, width, _ = originals[0].shape
-        self._spec = None if spec is None or (width, height) == (spec.size, spec.size) else spec
-        left, top, right, bottom = crop_box((width, height), self._spec) if self._spec else (0, 0, width, height)
-        self.block = max(min(width, height) // self._spec.resize, 1) if self._spec else 1
-        self._rows, self._columns = _span(top, bottom, height, self.block), _span(left, right, width, self.block)
+        self._spec = spec if spec and spec.changes(width, height) else None
+        untouched = [Axis(side, side, 0, side) for side in (width, height)]
+        across, down = axes_of((width, height), self._spec) if self._spec else untouched
+        self.block = max(min(width // across.resized, height // down.resized), 1)
+        self._rows, self._columns = _span(down, self.block), _span(across, self.block)
         self.grid = np.stack([self._block_means(photo) if self._spec else photo for photo in originals])
         if self._spec:
-            self._down = _resampling(top, bottom, self._rows, self.block, self._spec)
-            self._across = _resampling(left, right, self._columns, self.block, self._spec)
+            self._down = _resampling(down, self._rows, self.block, self._spec)
+            self._across = _resampling(across, self._columns, self.block, self._spec)
         # A block of several pixels is nearly flat to a JPEG, which then passes it on as it is.
         corner = (self._rows.start, self._columns.start)
         self._jpeg_gradient = JpegGradient(quality, corner) if quality and self.block == 1 else lambda change: change
@@ -76,15 +78,20 @@ class PhotoPipeline:
         return as_pixels(as_image(photo[self._rows, self._columns]).reduce(self.block))
 
 
-def _span(start: float, end: float, side: int, block: int) -> slice:
-    """Whole blocks, from a little before the crop to a little after it, as far as its filter mostly reaches."""
-    return slice(max(math.floor(start / block) - 1, 0) * block, min(math.ceil(end / block) + 1, side // block) * block)
+def _span(axis: Axis, block: int) -> slice:
+    """Returns whole blocks, from a little before the crop to a little after it, as far as its filter mostly reaches."""
+    first, last = max(math.floor(axis.seen[0] / block) - 1, 0), math.ceil(axis.seen[1] / block) + 1
+    return slice(first * block, min(last, axis.own // block) * block)
 
 
-def _resampling(start: float, end: float, span: slice, block: int, spec: Preprocessing) -> Tensor:
-    """cells×size: each cell's weight in each pixel along one axis, read from Pillow by resizing each cell alone."""
+def _resampling(axis: Axis, span: slice, block: int, spec: Preprocessing) -> Tensor:
+    """Returns each cell's weight in each input pixel along one axis, by having Pillow resize each cell alone."""
     cells = np.eye((span.stop - span.start) // block, dtype=np.float32).repeat(block, 1)
     cells = np.pad(cells, [(0, 0), (0, block)])  # A last, partial block has no cell.
-    box = (start - span.start, 0, end - span.start, len(cells))
-    resized = Image.fromarray(cells).resize((spec.size, len(cells)), Image.Resampling[spec.interpolation.upper()], box)
-    return torch.from_numpy(np.array(resized))
+    (first, last), box = axis.kept, (axis.seen[0] - span.start, 0, axis.seen[1] - span.start, len(cells))
+    resized = Image.fromarray(cells).resize(
+        (last - first, len(cells)), Image.Resampling[spec.interpolation.upper()], box
+    )
+    return torch.from_numpy(
+        np.pad(np.asarray(resized), [(0, 0), (first - axis.start, axis.start + axis.length - last)])
+    )

@@ -18,15 +18,16 @@ from PIL import Image
 
 from greenfly.client.example import Example
 from greenfly.client.transport import Transport, error_of
-from greenfly.datasets.files import Folder, is_image_name
+from greenfly.datasets.files import Folder, is_read
 from greenfly.descriptions import ModelDescription
 from greenfly.errors import GreenflyError
 from greenfly.imaging.photos import as_displayed
-from greenfly.imaging.pixels import as_pixels, encode_png, preprocess
-from greenfly.schemas.builtin import DEFAULT_MODEL
+from greenfly.imaging.pixels import as_pixels, encode_png
+from greenfly.imaging.preprocessing import preprocess
 from greenfly.schemas.evaluation_results import EvaluationResult
 from greenfly.schemas.parameters import plain_name
 from greenfly.schemas.replies import ADVERSARIAL_JPEG, ENDED, AttackResult, Job, Prediction, Predictions
+from greenfly.schemas.requests import PredictFields, tidy_fields, validate
 
 Photo = str | os.PathLike[str] | bytes | Image.Image
 Value = str | int | float | bool | Sequence[str] | None
@@ -133,11 +134,12 @@ class Client:
     def _upload(self, image: Photo, fields: Mapping[str, Value]) -> bytes:
         if not isinstance(image, Image.Image):
             return image if isinstance(image, bytes) else Path(image).read_bytes()
-        photo = as_displayed(image.copy())
-        if plain_name(fields.get("resolution")) == "original":
+        shared = validate(PredictFields, tidy_fields((name, fields.get(name)) for name in ("model", "bit_depth")))
+        photo = as_displayed(image, shared.bit_depth)
+        if plain_name(fields.get("resolution")) == "original" or self._description(shared.model).input.always_resize:
             return encode_png(as_pixels(photo))
         # Far quicker than encoding all of it, and the server would do the same.
-        return encode_png(preprocess(photo, self._description(str(fields.get("model") or DEFAULT_MODEL).strip()).input))
+        return encode_png(preprocess(photo, self._description(shared.model).input))
 
     def _run(
         self, path: str, files: Mapping[str, Any], fields: Mapping[str, Value], timeout: float, watch: Watch | None
@@ -177,6 +179,6 @@ def _zipped(folder: Folder) -> IO[bytes]:
         for name in folder.names:
             path, stored_as = folder.paths[name], f"{folder.own_name or 'dataset'}/{name}"
             # Other files go empty: the server only needs their names, to list them as skipped.
-            wanted = (is_image_name(name) or name.lower().endswith((".csv", ".tsv"))) and path.exists()
+            wanted = is_read(name) and path.exists()
             archive.write(path, stored_as) if wanted else archive.writestr(stored_as, b"")
     return file

@@ -11,6 +11,7 @@ from PIL import Image
 
 from greenfly.errors import InvalidInput
 from greenfly.imaging.artifacts import Artifacts, data_uri
+from greenfly.schemas.formatting import settings
 from greenfly.schemas.replies import ADVERSARIAL, ADVERSARIAL_JPEG, ATTACK_FILES, ORIGINAL, AttackResult, Job
 
 JOB_FILE = "job.json"
@@ -70,7 +71,8 @@ class Example:
     def __str__(self) -> str:
         result = self.result
         change = f"{result.before[0].label} → {result.after[0].label}"
-        return f"{self.job.request['attack']}: {result.outcome}, {change}, L2 {result.norms.l2:.3g}"
+        attack = ", ".join([self.job.request["attack"], *settings(self.job.request, ["epsilon"])])
+        return f"{attack}: {result.outcome}, {change}, L2 {result.norms.l2:.3g}"
 
     def __repr__(self) -> str:
         return f"<Example {self}>"

@@ -17,6 +17,8 @@ from greenfly.imaging.pixels import Pixels
 from greenfly.settings import MEGABYTE, Settings
 
 _IMAGE_NAME = re.compile(r"\.(jpe?g|jpe|jfif|mpo|png|webp|avif|bmp|tiff?|gif|hei[cf])$", re.IGNORECASE)
+TABLE_ENDINGS = (".csv", ".tsv", ".txt")
+IDX_IMAGES = re.compile(r"images[-.]idx3[-.]ubyte(\.gz)?$", re.IGNORECASE)
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 # Real images barely shrink in an archive, so one that expands this much and this far is not a dataset.
 _MAX_EXPANSION, _HARMLESS_BYTES = 100, 256 * MEGABYTE
@@ -27,8 +29,13 @@ def is_image_name(name: str) -> bool:
     return bool(_IMAGE_NAME.search(name))
 
 
+def is_read(name: str) -> bool:
+    """Whether an evaluation may need the content of the file of this name."""
+    return is_image_name(name) or name.lower().endswith((*TABLE_ENDINGS, "ubyte", "ubyte.gz"))
+
+
 def without_litter(names: Iterable[str]) -> list[str]:
-    """Sorted, and without hidden files or what file managers leave behind."""
+    """Returns the names sorted, and without hidden files or what file managers leave behind."""
     return sorted(name for name in names if not any(p.startswith(".") or p.lower() in _LITTER for p in name.split("/")))
 
 
@@ -37,13 +44,13 @@ class Dataset(ABC):
     own_name = ""  # Of the folder, which may be a class.
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self.settings = settings
 
     @abstractmethod
     def _open(self, name: str) -> IO[bytes]: ...
 
     def read(self, name: str) -> bytes:
-        limit = int(self._settings.max_upload_mb * MEGABYTE)
+        limit = int(self.settings.max_upload_mb * MEGABYTE)
         try:
             with self._open(name) as file:
                 content = b"".join(islice(iter(partial(file.read, MEGABYTE), b""), limit // MEGABYTE + 1))
@@ -52,11 +59,11 @@ class Dataset(ABC):
         except Exception as error:  # Each decompressor has its own exception types.
             raise InvalidInput(f"The file cannot be read: {getattr(error, 'strerror', None) or error}") from error
         if len(content) > limit:
-            raise TooLarge(f"The file is over the limit of {self._settings.max_upload_mb:g} MB.")
+            raise TooLarge(f"The file is over the limit of {self.settings.max_upload_mb:g} MB.")
         return content
 
-    def pixels(self, name: str, spec: Preprocessing, full_size: bool = False) -> Pixels:
-        return read_original(io.BytesIO(self.read(name)), spec, self._settings, full_size)
+    def pixels(self, name: str, spec: Preprocessing, full_size: bool = False, bit_depth: int | None = None) -> Pixels:
+        return read_original(io.BytesIO(self.read(name)), spec, self.settings, full_size, bit_depth)
 
 
 class Folder(Dataset):
@@ -83,7 +90,7 @@ def _files(folder: Path, leave_out: Path | None, above: set[Path]) -> Iterable[P
 
 
 class _BoundedReads:
-    """`ZipFile` reads the list of entries in one call, so this stops an endless list before it is parsed."""
+    """Stops an endless list of entries, which `ZipFile` reads in one call, before it is parsed."""
 
     def __init__(self, file: IO[bytes], most_files: int) -> None:
         self._file, self._most_files = file, most_files
@@ -98,10 +105,15 @@ class _BoundedReads:
 
 
 class Archive(Dataset):
-    def __init__(self, file: IO[bytes], settings: Settings) -> None:
+    def __init__(self, file: IO[bytes], settings: Settings, utf8: bool = True) -> None:
+        """`utf8` reads unflagged names as macOS and Linux write them, unless they are in ZIP's own code page."""
         super().__init__(settings)
+        bounded = _BoundedReads(file, settings.max_dataset_files)
         try:
-            self._zip = zipfile.ZipFile(_BoundedReads(file, settings.max_dataset_files))
+            try:
+                self._zip = zipfile.ZipFile(bounded, metadata_encoding="utf-8" if utf8 else None)
+            except UnicodeDecodeError:
+                self._zip = zipfile.ZipFile(bounded)
         except (zipfile.BadZipFile, ValueError, NotImplementedError, OSError) as error:
             raise InvalidInput(f"The dataset is not a ZIP archive, or it is truncated ({error}).", "dataset") from None
         self._entries: dict[str, zipfile.ZipInfo] = {}

@@ -6,12 +6,13 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import IO
 
-import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from greenfly.descriptions import Preprocessing
 from greenfly.errors import GreenflyError, InvalidInput, TooLarge, UnsupportedFormat
-from greenfly.imaging.pixels import Pixels, as_pixels, in_channels, preprocess
+from greenfly.imaging.depth import colour_to_eight_bits, deep_colour_order, grey_to_eight_bits
+from greenfly.imaging.pixels import Pixels, as_pixels
+from greenfly.imaging.preprocessing import in_channels, preprocess
 from greenfly.settings import DEFAULT_MAX_MEGAPIXELS, Settings
 
 # An allow list, because some of Pillow's other decoders start external programs. JPEG includes MPO.
@@ -20,15 +21,19 @@ FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "BMP", "TIFF", "GIF", *["HEIF"] * bool
 _SRGB = ImageCms.createProfile("sRGB")
 
 
-def read_original(file: IO[bytes], spec: Preprocessing, settings: Settings, full_size: bool = False) -> Pixels:
+def read_original(
+    file: IO[bytes], spec: Preprocessing, settings: Settings, full_size: bool = False, bit_depth: int | None = None
+) -> Pixels:
     """Returns the pixels that an attack starts from: the model's input or, at `full_size`, the whole photo."""
     if not full_size:
-        return preprocess(open_photo(file, settings.max_megapixels), spec)
+        return preprocess(open_photo(file, settings.max_megapixels, bit_depth), spec)
     limit = min(settings.max_megapixels, settings.max_original_megapixels)
-    return as_pixels(in_channels(open_photo(file, limit, " for resolution=original"), spec))
+    return as_pixels(in_channels(open_photo(file, limit, bit_depth, " for resolution=original"), spec))
 
 
-def open_photo(file: IO[bytes], max_megapixels: float = DEFAULT_MAX_MEGAPIXELS, purpose: str = "") -> Image.Image:
+def open_photo(
+    file: IO[bytes], max_megapixels: float = DEFAULT_MAX_MEGAPIXELS, bit_depth: int | None = None, purpose: str = ""
+) -> Image.Image:
     """Returns the first frame of `file` as it looks on screen. `purpose` ends the message for one that is too large."""
     if "HEIF" in FORMATS and "HEIF" not in Image.OPEN:
         import_module("pillow_heif").register_heif_opener()
@@ -42,8 +47,11 @@ def open_photo(file: IO[bytes], max_megapixels: float = DEFAULT_MAX_MEGAPIXELS, 
                 f"The image is {photo.width}×{photo.height}, over the limit of {max_megapixels:g} megapixels{purpose}.",
                 "image",
             )
+        order = deep_colour_order(photo)
         photo.load()
-        return as_displayed(photo)
+        if order:
+            colour_to_eight_bits(photo, file, order, bit_depth)
+        return as_displayed(photo, bit_depth, in_place=True)
     except UnidentifiedImageError:
         raise UnsupportedFormat(
             f"The file is not an image, or its header is truncated or damaged. Send one of {', '.join(FORMATS)}"
@@ -58,13 +66,14 @@ def open_photo(file: IO[bytes], max_megapixels: float = DEFAULT_MAX_MEGAPIXELS, 
         raise InvalidInput(f"The image is truncated or damaged: {error}", "image") from error
 
 
-def as_displayed(photo: Image.Image) -> Image.Image:
-    """Returns the photo upright, in sRGB and over white. May modify its argument."""
-    profile = photo.info.get("icc_profile")
+def as_displayed(photo: Image.Image, bit_depth: int | None = None, in_place: bool = False) -> Image.Image:
+    """Returns the photo upright, in 8-bit sRGB and over white. With `in_place`, it may modify its argument."""
+    profile, tiff_tags = photo.info.get("icc_profile"), getattr(photo, "tag_v2", {})
+    photo = photo if in_place else photo.copy()
     with suppress(Exception):  # Viewers show a photo whose EXIF block is damaged, so we do too.
         ImageOps.exif_transpose(photo, in_place=True)
     if photo.mode.startswith(("I", "F")):
-        photo = _to_eight_bits(photo)
+        photo = grey_to_eight_bits(photo, tiff_tags, bit_depth)
     alpha = None
     if photo.has_transparency_data:
         grey = photo.mode in ("1", "L", "LA")
@@ -75,17 +84,6 @@ def as_displayed(photo: Image.Image) -> Image.Image:
     if alpha is not None:
         photo = Image.composite(photo, Image.new("RGB", photo.size, "white"), alpha)
     return photo
-
-
-def _to_eight_bits(photo: Image.Image) -> Image.Image:
-    """Scales deep greys to 8 bits, where Pillow's `convert` would clip them to white."""
-    values = np.asarray(photo)
-    white = 65535 if photo.mode.startswith("I;16") else next((w for w in (1, 255) if values.max() <= w), 65535)
-    scaled = np.multiply(values, 255 / white, dtype=np.float32)
-    grey = Image.fromarray(np.nan_to_num(scaled, copy=False).clip(0, 255, out=scaled).round().astype(np.uint8))
-    if "transparency" in photo.info:
-        grey.putalpha(Image.fromarray(values != photo.info["transparency"]))
-    return grey
 
 
 def _to_srgb(photo: Image.Image, profile: bytes | None) -> Image.Image:

@@ -1,4 +1,4 @@
-"""8-bit images: as H×W×C arrays, as a model's input and as files."""
+"""8-bit images: as H×W×C arrays, as PIL images and as files."""
 
 import io
 import struct
@@ -9,44 +9,10 @@ from numpy.typing import NDArray
 from PIL import Image
 from PIL.PngImagePlugin import putchunk
 
-from greenfly.descriptions import Preprocessing
-
 Pixels = NDArray[np.uint8]
 
-# Beyond this shape, resizing the whole of a thin strip would take memory out of all proportion.
-_MAX_ASPECT_RESIZED_WHOLE = 20
 _MOST_PIXELS_UNFILTERED = 1_000_000
 PNG_COLOUR_TYPES = {1: 0, 3: 2}
-
-
-def preprocess(photo: Image.Image, spec: Preprocessing) -> Pixels:
-    """Returns the model's input, exactly as torchvision resizes and crops. A photo of that size is left alone."""
-    photo = in_channels(photo, spec)
-    if photo.size != (spec.size, spec.size):
-        resample = Image.Resampling[spec.interpolation.upper()]
-        resized, crop = _resize_and_crop(photo.size, spec)
-        if max(resized) <= _MAX_ASPECT_RESIZED_WHOLE * spec.resize:
-            photo = photo.resize(resized, resample).crop(crop)
-        else:
-            photo = photo.resize((spec.size, spec.size), resample, crop_box(photo.size, spec))
-    return as_pixels(photo)
-
-
-def in_channels(photo: Image.Image, spec: Preprocessing) -> Image.Image:
-    mode = "L" if spec.channels == 1 else "RGB"
-    return photo if photo.mode == mode else photo.convert(mode)
-
-
-def _resize_and_crop(size: tuple[int, int], spec: Preprocessing) -> tuple[tuple[int, int], tuple[int, int, int, int]]:
-    width, height = (int(spec.resize * side / min(size)) for side in size)
-    left, top = round((width - spec.size) / 2), round((height - spec.size) / 2)
-    return (width, height), (left, top, left + spec.size, top + spec.size)
-
-
-def crop_box(size: tuple[int, int], spec: Preprocessing) -> tuple[float, float, float, float]:
-    """What the model sees of a photo of this width and height: left, top, right and bottom, in its pixels."""
-    (width, height), (left, top, right, bottom) = _resize_and_crop(size, spec)
-    return left * size[0] / width, top * size[1] / height, right * size[0] / width, bottom * size[1] / height
 
 
 def as_pixels(photo: Image.Image) -> Pixels:

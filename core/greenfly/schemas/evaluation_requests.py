@@ -4,12 +4,13 @@ import json
 import random
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
 from greenfly.descriptions import ModelDescription
 from greenfly.errors import InvalidInput
+from greenfly.schemas.parameters import AnyCase
 from greenfly.schemas.requests import (
     LEAST_LIKELY,
     AttackRequest,
@@ -35,6 +36,10 @@ class EvaluationFields(PredictFields):
         '"4/255"}], or names with commas. A target may also be `all` or `random:N`.',
     )
     limit: int | None = Field(default=None, ge=1, description="Use only this many images, from each class in turn.")
+    first_label: int | None = Field(default=None, ge=0, le=1, description="1 if the labels' indices start at 1.")
+    unlabelled: Annotated[bool | None, AnyCase] = Field(
+        default=None, description="true lets the model's own predictions stand in if no labels can be used."
+    )
     resolution: Resolution = "model"
     survive: Survive = None
 
@@ -68,6 +73,9 @@ class EvaluationRequest(BaseModel):
     seed: int
     defence: str | None = None
     limit: int | None = None
+    first_label: int | None = None
+    unlabelled: bool | None = None
+    bit_depth: int | None = None
     attacks: list[ListedAttack]
 
 
@@ -97,8 +105,10 @@ def parse_attacks(text: str) -> list[dict[str, Any]]:
 def _resolve_one(
     fields: dict[str, Any], model: ModelDescription, describe: Describe, max_gradients: int
 ) -> ListedAttack:
-    if "label" in fields or str(fields.setdefault("model", model.name)).lower() != model.name:
-        raise InvalidInput("the model is the evaluation's, and labels come from the dataset. Leave them out.")
+    if fields.keys() & {"label", "bit_depth"} or str(fields.setdefault("model", model.name)).lower() != model.name:
+        raise InvalidInput(
+            "model and bit_depth are the evaluation's, and labels come from the dataset. Leave them out."
+        )
     several = re.fullmatch(r"all|random(?:\s*:\s*([0-9]{1,9}))?", str(fields.get("target")).lower())
     if not several:
         return ListedAttack(**dict(resolve_attack(fields, describe, max_gradients)))

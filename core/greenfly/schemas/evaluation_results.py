@@ -5,11 +5,12 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, Field
 
-from greenfly.schemas.formatting import percent, setting, size
+from greenfly.schemas.formatting import percent, settings, size
 
 RESULT_FILES = ("report.html", "images.csv", "adversarial.zip")
+RESULT_JSON = "result.json"  # Beside those in a folder; a server has the result in the job instead.
 
-LabelSource = Literal["folders", "csv", "model"]
+LabelSource = Literal["folders", "csv", "data", "model"]
 
 
 class Skipped(BaseModel):
@@ -77,12 +78,7 @@ class EvaluationResult(BaseModel):
         """Returns a heading, a row for each attack and the worst case, for a terminal or a notebook."""
         rows = [["attack", "images", "success", "robust accuracy", "mean L2", "median L2", "gradients", "seconds"]]
         for attack in self.attacks:
-            telling = [name for name in ("epsilon", "target", "defence") if name in attack.request]
-            words = [
-                attack.request["attack"],
-                attack.norm,
-                *(f"{name} {setting(attack.request[name])}" for name in telling),
-            ]
+            words = [attack.request["attack"], attack.norm, *settings(attack.request, ("epsilon", "target", "defence"))]
             success = percent(attack.success_rate)
             if attack.unaware_success_rate is not None:
                 success += f" (unaware {percent(attack.unaware_success_rate)})"

@@ -5,16 +5,18 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, model_validator
 
+from greenfly.descriptions import Interpolation, Sides
 from greenfly.errors import InvalidInput
 from greenfly.schemas.builtin import BUILTIN_MODELS
 from greenfly.schemas.parameters import AnyCase
 from greenfly.schemas.requests import tidy_fields, validate
 
 FORMAT_VERSION = 1
-_SOURCES = ("timm", "torchvision", "architecture", "export", "function")
+_SOURCES = ("timm", "torchvision", "huggingface", "architecture", "export", "function")
 
+Side = Annotated[int, Field(ge=1, le=4096)]
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 
 
@@ -23,6 +25,7 @@ class ModelEntry(BaseModel):
 
     timm: str | None = None
     torchvision: Annotated[str | None, AnyCase] = None
+    huggingface: str | None = None
     architecture: Annotated[Literal["inception_v3", "flower_cnn", "mnist_cnn", "cifar10_cnn"] | None, AnyCase] = None
     export: Path | None = None
     function: str | None = Field(default=None, pattern=r"^[\w.]+:[\w.]+$")
@@ -30,10 +33,11 @@ class ModelEntry(BaseModel):
 
     summary: str | None = None
     classes: list[str] | Path | None = None
-    size: int | None = Field(default=None, ge=1, le=4096)
-    resize: PositiveInt | None = None
+    size: Side | tuple[Side, Side] | None = None
+    resize: Sides | None = None
+    always_resize: bool | None = None
     channels: Literal[1, 3] | None = None
-    interpolation: Annotated[Literal["nearest", "bilinear", "bicubic", "lanczos"] | None, AnyCase] = None
+    interpolation: Annotated[Interpolation | None, AnyCase] = None
     mean: Annotated[list[float] | None, OneOrMore] = None
     std: Annotated[list[PositiveFloat] | None, OneOrMore] = None
     defaults: dict[str, dict[str, Any]] = {}
@@ -46,12 +50,14 @@ class ModelEntry(BaseModel):
             raise InvalidInput(f"give exactly one of {', '.join(_SOURCES)}.")
         if self.architecture and not self.weights:
             raise InvalidInput("an architecture needs weights; random ones are never served.")
-        if self.function and not self.size:
-            raise InvalidInput("a function needs size, the side of its square input in pixels.")
+        if self.function and not (self.size or isinstance(self.resize, tuple)):
+            raise InvalidInput("a function needs size, the side of its input in pixels or [height, width].")
         if self.export and self.weights:
             raise InvalidInput("an export holds its own weights; remove weights.")
         if (self.mean is None) != (self.std is None):
             raise InvalidInput("give both mean and std, or neither.")
+        if self.mean and self.std and not {len(self.mean), len(self.std)} <= {1, 3}:
+            raise InvalidInput("mean and std should each be one number, or three for red, green and blue.")
         return self
 
     def locate(self, path: Path) -> Path:

@@ -13,7 +13,8 @@ Access = Literal["gradients", "scores", "labels"]
 """What a model gives, or an attack needs. Each includes those after it."""
 
 
-def _parse_fraction(value: object) -> object:
+def parse_fraction(value: object) -> object:
+    """Turns text such as "8/255" or "0.03" into a number, and leaves anything else as it is."""
     if not isinstance(value, str):
         return value
     numerator, slash, denominator = value.partition("/")
@@ -27,7 +28,7 @@ def plain_name(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-Fractional = BeforeValidator(_parse_fraction)
+Fractional = BeforeValidator(parse_fraction)
 Number = Annotated[float, Fractional]
 AnyCase = BeforeValidator(plain_name)
 Steps = Annotated[int, Field(ge=1, le=1_000_000, description="Number of steps.")]
@@ -60,6 +61,17 @@ def _check_one_level(field: str, value: float) -> None:
     if value > 0 and whole_levels(value) == 0:
         raise InvalidInput(
             f"{field} {value:g} is under one 8-bit level, so no pixel could change: did you mean 1/255 or 8/255?", field
+        )
+
+
+def _check_near_miss(epsilon: float) -> None:
+    """Refuses a decimal that was probably meant as the next whole level, if rounding it down would lose much."""
+    asked, used = LEVELS * epsilon, whole_levels(epsilon)
+    if asked >= 0.985 * (used + 1) and used < 0.95 * asked:
+        raise InvalidInput(
+            f"epsilon {epsilon:g} is just under {used + 1}/255, so 8-bit images could use only {used}/255 of it. "
+            f"Write {used + 1}/255 or {used}/255.",
+            "epsilon",
         )
 
 
@@ -101,6 +113,7 @@ class Budget(Parameters):
         _check_pixel_units("epsilon", self.epsilon, at_most_one=self.norm == "linf")
         _check_one_level("epsilon", self.epsilon)
         if self.norm == "linf":
+            _check_near_miss(self.epsilon)
             self.epsilon = whole_levels(self.epsilon) / LEVELS
         return self
 

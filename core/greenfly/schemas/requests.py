@@ -1,8 +1,9 @@
 """Resolves what a user typed into a request with every parameter settled."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_serializer, model_validator
 
@@ -10,7 +11,15 @@ from greenfly.descriptions import ModelDescription
 from greenfly.errors import GreenflyError, InvalidInput
 from greenfly.schemas.builtin import DEFAULT_MODEL
 from greenfly.schemas.defences import DefenceName, parse_defence, passes_per_gradient
-from greenfly.schemas.parameters import ATTACKS, DEFAULT_ATTACK, AnyCase, Parameters
+from greenfly.schemas.parameters import (
+    ATTACKS,
+    DEFAULT_ATTACK,
+    LEVELS,
+    AnyCase,
+    Parameters,
+    parse_fraction,
+    whole_levels,
+)
 
 Describe = Callable[[str], ModelDescription]
 Fields = TypeVar("Fields", bound=BaseModel)
@@ -46,6 +55,9 @@ class PredictFields(BaseModel):
     defence: DefenceName = Field(
         default=None, description="An input defence in front of the model: noise:0.05, blur:1, jpeg:75 or bits:4."
     )
+    bit_depth: int | None = Field(
+        default=None, ge=8, le=16, description="How many bits a 16-bit image really uses, such as 12."
+    )
 
 
 class AttackFields(PredictFields):
@@ -53,10 +65,10 @@ class AttackFields(PredictFields):
 
     attack: Annotated[str, AnyCase] = Field(default=DEFAULT_ATTACK, description=f"One of {', '.join(ATTACKS)}.")
     label: str | None = Field(
-        default=None, description="The true class, as index or name; the model's own prediction if absent."
+        default=None, description="The true class, by name or index; the model's own prediction if absent."
     )
     target: str | None = Field(
-        default=None, description="A class index or name, or least_likely; untargeted if absent."
+        default=None, description="A class by name or index, or least_likely; untargeted if absent."
     )
     adaptive: Annotated[bool, AnyCase] = Field(default=True, description="Whether the attacker knows of the defence.")
     transfer_to: str | None = Field(
@@ -79,6 +91,9 @@ class AttackRequest(BaseModel):
     transfer_to: str | None = None
     resolution: Resolution = "model"
     survive: str | None = None
+    bit_depth: int | None = None
+    perturb_misclassified: bool = Field(default=False, exclude=True)
+    spell_out_indices: bool = Field(default=False, exclude=True)  # As `index:N`, where N is another class's name.
 
     @property
     def full_size(self) -> bool:
@@ -103,6 +118,9 @@ class AttackRequest(BaseModel):
     @model_serializer(mode="wrap")
     def _as_fields(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
         shared = {name: value for name, value in dump(self).items() if value is not None and name != "parameters"}
+        for name in ("label", "target") if self.spell_out_indices else ():
+            if isinstance(shared.get(name), int):
+                shared[name] = f"index:{shared[name]}"
         return {"model": self.model, "attack": self.parameters.name} | self.parameters.model_dump() | shared
 
     @model_validator(mode="before")
@@ -111,7 +129,10 @@ class AttackRequest(BaseModel):
         if "attack" not in fields:
             return fields
         attack = ATTACKS[fields["attack"]]
-        return fields | {"parameters": attack(**{name: fields[name] for name in fields.keys() & attack.model_fields})}
+        parameters = attack(**{name: fields[name] for name in fields.keys() & attack.model_fields})
+        texts = {name: str(fields.get(name)) for name in ("label", "target")}
+        indices = {name: int(text.partition(":")[2]) for name, text in texts.items() if text.startswith("index:")}
+        return fields | indices | {"parameters": parameters, "spell_out_indices": bool(indices)}
 
 
 def tidy_fields(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
@@ -152,6 +173,8 @@ def resolve_attack(fields: Mapping[str, Any], describe: Describe, max_gradients:
         transfer_to=_served_names(shared.transfer_to or "", describe),
         resolution=shared.resolution,
         survive=shared.survive,
+        bit_depth=shared.bit_depth,
+        spell_out_indices=model.numbers_mislead,
     )
     if (gradients := parameters.most_gradients * request.passes_per_step) > max_gradients:
         raise InvalidInput(
@@ -176,11 +199,13 @@ def resolve_parameters(
     if name not in ATTACKS:
         raise InvalidInput(f"There is no attack {name[:80]!r}. Choose from {', '.join(ATTACKS)}.", "attack")
     attack = ATTACKS[name]
-    norm = str(given.get("norm", attack.model_fields["norm"].default)).lower()
+    own = model_defaults.get(name, {})
+    norm = str(given.get("norm", own.get("norm", attack.model_fields["norm"].default))).lower()
     defaults = attack.targeted_defaults.copy() if targeted else {}
-    defaults |= (
-        attack.norm_defaults.get(norm, {}) | model_defaults.get(name, {}) | model_defaults.get(f"{name}:{norm}", {})
-    )
+    defaults |= attack.norm_defaults.get(norm, {}) | own | model_defaults.get(f"{name}:{norm}", {})
+    with suppress(KeyError, TypeError, ValueError, OverflowError):  # A stored default is rounded down, not refused.
+        if norm == "linf" and 0 < (levels := whole_levels(cast(float, parse_fraction(defaults["epsilon"])))) < LEVELS:
+            defaults["epsilon"] = levels / LEVELS
     if "max_steps" in given and "steps" in defaults:  # A default must not conflict with what was asked for.
         defaults["steps"] = min(defaults["steps"], validate(attack, given, name).max_steps)  # type: ignore[attr-defined]
     return validate(attack, defaults | dict(given), name)

@@ -19,9 +19,20 @@ _AS_LAYERS: dict[object, type[nn.Module]] = {
 }
 
 
+class _Tracer(fx.Tracer):
+    def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
+        """An `Adapter` has to see the call inside a final softmax or sigmoid."""
+        return not isinstance(m, nn.Softmax | nn.Sigmoid) and super().is_leaf_module(m, module_qualified_name)
+
+
 def rewrite(model: nn.Module) -> fx.GraphModule:
     """Returns a faster, equal graph, and leaves `model` as it is. Raises if it cannot be traced."""
-    network = fx.symbolic_trace(model)
+    tracer = _Tracer()
+    graph = tracer.trace(model)
+    network = fx.GraphModule(tracer.root, graph)
+    for node in reversed(network.graph.nodes):
+        if not node.users and node.op not in ("placeholder", "output") and not _works_in_place(network, node):
+            network.graph.erase_node(node)
     for rule in (_use_layers, _skip_no_ops, _fold_batch_norm, _average_after_mixing, _merge_siblings, _pool_first):
         for node in list(network.graph.nodes):
             if not node._erased:
@@ -41,6 +52,12 @@ def layer_of(network: fx.GraphModule, node: object, kind: type[Layer]) -> Layer 
 
 def sole_user(node: fx.Node) -> fx.Node | None:
     return next(iter(node.users)) if len(node.users) == 1 else None
+
+
+def _works_in_place(network: fx.GraphModule, node: fx.Node) -> bool:
+    name = getattr(node.target, "__name__", str(node.target))
+    layer = network.get_submodule(name) if node.op == "call_module" else None
+    return name.endswith(("_", "setitem")) or bool(node.kwargs.get("inplace") or getattr(layer, "inplace", False))
 
 
 def _become(network: fx.GraphModule, node: fx.Node, layer: nn.Module) -> None:

@@ -9,6 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor, fx, nn
 
+from greenfly_models.adapter import Adapter, Contiguous, find_form
 from greenfly_models.classifier import example_images
 from greenfly_models.devices import has_fast_bfloat16
 from greenfly_models.fast.cuda_graphs import Graphed
@@ -22,56 +23,51 @@ _MIN_GRADIENT_COSINE = 0.99
 log = logging.getLogger(__name__)
 
 
-class Contiguous(nn.Module):
-    """Gives a model contiguous input, as one that calls `view` on its activations fails in channels-last."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = self.model(images.contiguous())
-        return logits
-
-
 def accelerate(model: nn.Module, images: Tensor) -> nn.Module:
-    """Returns a frozen copy of a model that has the same logits and faster input gradients. It cannot be trained.
+    """Returns a frozen copy of a model that returns its logits, with faster input gradients. It cannot be trained.
 
     Args:
-        model: Takes float32 pixels in [0, 1] and returns logits. It is left as it was.
+        model: Takes float32 pixels in [0, 1], and returns what `attack` accepts. It is left as it was.
         images: An N×C×H×W batch of the size, and on the device, that the copy will be given.
     """
-    return tune(deepcopy(model).eval().requires_grad_(False), example_images(images.shape[1:], images.device))
+    model, example = deepcopy(model).eval().requires_grad_(False), example_images(images.shape[1:], images.device)
+    return tune(Adapter(model, find_form(model, example)), example)
 
 
 def tune(model: nn.Module, example: Tensor, backward_dtype: torch.dtype | None = None) -> nn.Module:
-    """`model` is frozen, in eval mode and on the example's device. Each stage is kept only if it agrees with it."""
+    """Returns the fastest form of a frozen `model` that agrees with it on `example`, which `example_images` gives."""
     best: nn.Module = Contiguous(model)
     expected = _answers(best, example)
-    example = example.contiguous(memory_format=torch.channels_last)
 
-    def attempt(stage: str, build: Callable[[], nn.Module]) -> None:
+    def attempt(stage: str, build: Callable[[], nn.Module]) -> bool:
         nonlocal best
         try:
             candidate = build()
             _check(_answers(candidate, example), expected)
             best = candidate
+            return True
         except Exception as error:  # A user's model can do anything.
             log.info("Running without %s: %s", stage, re.split(r"\n|\. ", str(error))[0] or type(error).__name__)
+            return False
 
     attempt("channels-last", lambda: model)
     # Tried even if that failed, as it may replace the layer at fault.
     attempt("graph rewriting", partial(rewrite, model))
     if example.device.type == "cpu" and isinstance(best, fx.GraphModule) and _has_convolutions_to_gain(best):
         dtype = backward_dtype or (torch.bfloat16 if has_fast_bfloat16(example.device) else torch.float32)
-        attempt("the CPU kernels", partial(Plan, best, example, dtype))
-    if not isinstance(best, Plan | Contiguous):
-        for layer in best.modules():
-            if isinstance(layer, nn.Conv2d):
-                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+        attempt("the CPU kernels", partial(Plan, best, example[:1], dtype))
+    if not isinstance(best, Plan | Contiguous) and not attempt("channels-last weights", partial(_laid_out, best)):
+        _laid_out(best, torch.contiguous_format)
     if example.is_cuda:
         attempt("CUDA graphs", partial(Graphed, best))
     return best
+
+
+def _laid_out(model: nn.Module, layout: torch.memory_format = torch.channels_last) -> nn.Module:
+    for layer in model.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.weight.data = layer.weight.data.contiguous(memory_format=layout)
+    return model
 
 
 def _has_convolutions_to_gain(network: fx.GraphModule) -> bool:

@@ -1,6 +1,6 @@
 """Builds the models that ship with Greenfly, or that it downloads."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -10,29 +10,13 @@ from torch import Tensor, nn
 from greenfly.errors import InvalidInput
 from greenfly.schemas.builtin import BUILTIN_MODELS, INCEPTION_V3
 from greenfly.schemas.model_list import ModelEntry
+from greenfly_models.adapter import Normalised
 from greenfly_models.architectures import ARCHITECTURES, ConvNet, flower_cnn, plain_state_dict
-from greenfly_models.checkpoints import load_state, read_state
+from greenfly_models.checkpoints import load_state, read_checkpoint
 from greenfly_models.sources.hub import hub_weights
 
 INCEPTION_REPOSITORY = "timm/inception_v3.tv_in1k"
 _SHIPPED = Path(__file__).parents[1] / "weights"
-
-
-class Normalised(nn.Module):
-    """Lets a network that wants normalised input take pixels in [0, 1]."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, network: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
-        super().__init__()
-        self.network = network
-        self.register_buffer("mean", torch.tensor(mean).view(1, -1, 1, 1))
-        self.register_buffer("std", torch.tensor(std).view(1, -1, 1, 1))
-
-    def forward(self, images: Tensor) -> Tensor:
-        logits: Tensor = self.network((images - self.mean) / self.std)
-        return logits
 
 
 def builtin_weights(name: str) -> Path:
@@ -40,7 +24,7 @@ def builtin_weights(name: str) -> Path:
 
 
 def stock_model(name: str) -> nn.Module:
-    """A built-in model as any PyTorch user would run it: eager and float32, frozen and in eval mode."""
+    """Returns a built-in model as any PyTorch user would run it: eager and float32, frozen and in eval mode."""
     return build(name.removesuffix("_robust"), load_file(builtin_weights(name)))
 
 
@@ -62,12 +46,12 @@ def build(architecture: str, state: Mapping[str, Tensor]) -> nn.Module:
 
 
 def exported_state(name: str, own_models: Mapping[str, ModelEntry]) -> dict[str, Tensor]:
-    """The plain `state_dict`: dense for FlowerCNN, and torchvision's for Inception v3."""
+    """Returns the plain `state_dict`: dense for FlowerCNN, and torchvision's for Inception v3."""
     entry = own_models.get(name)
     if name in BUILTIN_MODELS:
         architecture, state = name.removesuffix("_robust"), load_file(builtin_weights(name))
     elif entry and entry.architecture and entry.weights:
-        architecture, state = entry.architecture, read_state(entry.locate(entry.weights))
+        architecture, state = entry.architecture, read_checkpoint(entry.locate(entry.weights)).state
     else:
         names = [*BUILTIN_MODELS, *(other for other in own_models if own_models[other].architecture)]
         raise InvalidInput(f"{name!r} cannot be exported. Choose from {', '.join(names)}.")

@@ -1,190 +1,138 @@
 """Builds a model from the operator's list, with the description that the API knows it by."""
 
 import pkgutil
-import re
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from greenfly.descriptions import ModelDescription, Preprocessing
+from greenfly.descriptions import ModelDescription, Preprocessing, as_pair
 from greenfly.errors import InvalidInput
-from greenfly.schemas.builtin import BUILTIN_MODELS, IMAGENET_ALIASES, IMAGENET_CLASSES
+from greenfly.schemas.builtin import BUILTIN_MODELS
+from greenfly.schemas.model_defaults import defaults_for, overridden
 from greenfly.schemas.model_list import ModelEntry
-from greenfly.schemas.parameters import ATTACKS, budget_defaults
-from greenfly.schemas.requests import resolve_parameters
-from greenfly_models.checkpoints import load_state, read_state
-from greenfly_models.classifier import check
-from greenfly_models.sources.builtin import Normalised, build, builtin_weights
-from greenfly_models.sources.hub import hub_weights
+from greenfly_models.adapter import Adapter, Batched, Contiguous, Normalised, find_form
+from greenfly_models.checkpoints import Checkpoint, load_state, read_checkpoint
+from greenfly_models.classifier import Assumptions, check, example_images
+from greenfly_models.sources.builtin import build, builtin_weights
+from greenfly_models.sources.class_names import Names, in_index_order, read_class_file, with_wordnet_ids
+from greenfly_models.sources.exports import from_export
+from greenfly_models.sources.huggingface import download_huggingface, from_huggingface
+from greenfly_models.sources.module import owner_of
+from greenfly_models.sources.source import Source
+from greenfly_models.sources.timm_models import download_timm, from_timm
+from greenfly_models.sources.torchvision_models import download_torchvision, from_torchvision
 
 
-@dataclass
-class _Built:
-    """A network, and what its source says of it. The operator's entry overrides that."""
+class Stock(NamedTuple):
+    """A model before it is tuned. Its network is frozen, takes contiguous pixels in [0, 1] and returns logits."""
 
     network: nn.Module
-    summary: str
-    facts: dict[str, Any] = field(default_factory=dict)
-    classes: list[str] | None = None
-    aliases: list[list[str]] = field(default_factory=list)
-    defaults: dict[str, dict[str, Any]] = field(default_factory=dict)
+    description: ModelDescription
+    assumptions: Assumptions = Assumptions()
 
 
 def download(name: str, entry: ModelEntry | None) -> None:
     """Fetches the weights of a built-in or listed model, unless they are here already."""
     if entry is None:
         builtin_weights(name)
+    elif entry.huggingface:
+        download_huggingface(entry.huggingface, entry)
     elif entry.timm and not entry.weights:
-        import timm
-
-        config = timm.get_pretrained_cfg(entry.timm)
-        if config and config.hf_hub_id and not config.hf_hub_filename:
-            hub_weights(config.hf_hub_id)
+        download_timm(entry.timm)
     elif entry.torchvision and not entry.weights:
-        from torchvision.models import get_model_weights
-
-        get_model_weights(entry.torchvision).DEFAULT.get_state_dict()
+        download_torchvision(entry.torchvision)
 
 
-def load_listed(name: str, entry: ModelEntry, device: torch.device) -> tuple[nn.Module, ModelDescription]:
-    built = _build(entry, device)
-    facts = built.facts | entry.model_dump(include={*Preprocessing.model_fields, "mean", "std"}, exclude_none=True)
-    if entry.size and not entry.resize:  # Keep the share of the photo that the source crops.
-        facts["resize"] = round(entry.size * built.facts.get("resize", 1) / built.facts.get("size", 1))
-    spec = Preprocessing.model_validate(facts)
-    if spec.resize < spec.size:
-        raise InvalidInput(f"resize ({spec.resize}) must be at least size ({spec.size})")
-    network = Normalised(built.network, facts["mean"], facts["std"]) if "mean" in facts else built.network
-    network = network.requires_grad_(False).to(device)
+def load_listed(name: str, entry: ModelEntry, device: torch.device) -> Stock:
+    """Builds and checks the model that `entry` describes."""
+    checkpoint = read_checkpoint(entry.locate(entry.weights)) if entry.weights else None
+    source = _source(entry, checkpoint and checkpoint.state, device)
+    fields = _preprocessing(entry, source)
+    spec, mean, std = Preprocessing.model_validate(fields), fields.get("mean", [0]), fields.get("std", [1])
+    owner_of(source.network).float().requires_grad_(False).to(device)
+    inner = Normalised(source.network, mean, std).to(device) if any(mean) or set(std) != {1} else source.network
 
-    (checked := check(network, spec.shape, device)).require("gradients")
-    count = len(checked.classes)
-    classes = _listed_classes(entry)
-    aliases: list[list[str]] = []
-    if classes is None:
-        known = built.classes is not None and len(built.classes) == count
-        classes, aliases = (built.classes or [], built.aliases) if known else (checked.classes, [])
-    if len(classes) != count:
-        raise InvalidInput(f"classes lists {len(classes)} names, but the model returns {count} logits")
-    # Inception's, scaled: larger images have larger L2 budgets and need smaller changes in each value.
-    scaled = budget_defaults(l2=spec.size / 100) | {"cw": {"learning_rate": round(1.3 / spec.size, 4)}}
-    defaults = scaled | built.defaults | entry.defaults
-    for key, values in entry.defaults.items():
-        attack, _, norm = key.partition(":")
-        resolve_parameters(attack, values | ({"norm": norm} if norm and attack in ATTACKS else {}), False, {})
-    return network, ModelDescription(
+    least, most = source.batch_range or (2, 2)
+    network: nn.Module = Adapter(inner, find_form(inner, example_images(spec.shape, device, min(max(least, 2), most))))
+    network = Batched(network, least, most) if source.batch_range else network
+    (checked := check(Contiguous(network), spec.shape, device)).require("gradients")
+
+    names = _class_names(entry, checkpoint, source, len(checked.classes))
+    description = ModelDescription(
         name=name,
-        summary=entry.summary or built.summary,
+        summary=entry.summary or source.summary,
         input=spec,
-        classes=classes,
-        aliases=aliases,
-        defaults=defaults,
+        classes=[each[0] for each in names],
+        aliases=[list(each[1:]) for each in names] if any(each[1:] for each in names) else [],
+        defaults=overridden(defaults_for(spec) | source.defaults, entry.defaults),
     )
+    guesses = {"resize", "interpolation", "mean", *["size"] * (not source.fixed_size)} if source.guessed else set()
+    unstated = {key for key in (*guesses, "always_resize") if getattr(entry, key) is None}
+    claimed = source.guessed or entry.classes
+    return Stock(network, description, Assumptions(frozenset(unstated | ({"order"} if claimed else set())), mean, std))
 
 
-def _build(entry: ModelEntry, device: torch.device) -> _Built:
-    state = read_state(entry.locate(entry.weights)) if entry.weights else None
+def _source(entry: ModelEntry, state: Mapping[str, Tensor] | None, device: torch.device) -> Source:
     if entry.export:
-        return _from_export(entry.locate(entry.export), device)
+        size = entry.size or (entry.resize if isinstance(entry.resize, tuple) else None)
+        return from_export(entry.locate(entry.export), as_pair(size) if size else None, device)
+    if entry.timm:
+        return from_timm(entry.timm, entry, state)
+    if entry.torchvision:
+        return from_torchvision(entry.torchvision, state)
+    if entry.huggingface:
+        return from_huggingface(entry.huggingface, entry, state)
     if entry.architecture:
         like = BUILTIN_MODELS[entry.architecture]
+        aliases = like.aliases or [[]] * len(like.classes)
+        names = [[name, *others] for name, others in zip(like.classes, aliases, strict=True)]
         summary = f"{like.name} with the operator's weights."
-        network = build(like.name, state or {})
-        return _Built(network, summary, like.input.model_dump(), like.classes, like.aliases, like.defaults)
-    # A fine-tuned classifier ends in a layer with one row for each class.
-    count = len(_last_bias(state)) if state and not entry.function else None
-    if entry.timm:
-        built = _from_timm(entry.timm, count)
-    elif entry.torchvision:
-        built = _from_torchvision(entry.torchvision, count, state)
-    else:
-        built = _from_function(entry)
-    if state:
-        load_state(built.network, state)
-    built.network.eval().float()
-    return built
-
-
-def _last_bias(state: Mapping[str, Tensor]) -> Tensor:
-    """Found by name first, as safetensors does not keep the order of the layers."""
-    heads = [name for name in state if re.search(r"(?<!AuxLogits\.)\b(fc|classifier|heads?)\b.*bias$", name)]
-    heads = [name for name in heads if "norm" not in name and not name.startswith("aux")]
-    return state[max(heads, default=next(reversed(list(state))))]
-
-
-def _from_timm(name: str, classes: int | None) -> _Built:
-    import timm
-
-    known = timm.get_pretrained_cfg(name)
-    cached = classes is None and known and known.hf_hub_id and not known.hf_hub_filename
-    # Naming the file keeps timm from asking the network about weights that are already here.
-    overlay = {"file": str(hub_weights(known.hf_hub_id))} if cached else None  # type: ignore[union-attr, arg-type]
-    network = timm.create_model(name, classes is None, pretrained_cfg_overlay=overlay, num_classes=classes)
-    config = timm.data.resolve_model_data_config(network)  # type: ignore[attr-defined, no-untyped-call]
-    channels, size, _ = config["input_size"]
-    facts = {key: config[key] for key in ("mean", "std", "interpolation")}
-    facts |= {"size": size, "resize": max(size, int(size / config["crop_pct"])), "channels": channels}
-    return _Built(network, f"timm's {name}.", facts, IMAGENET_CLASSES, IMAGENET_ALIASES)
-
-
-def _from_torchvision(name: str, classes: int | None, state: Mapping[str, Tensor] | None) -> _Built:
-    from torchvision.models import get_model, get_model_weights
-
-    weights = get_model_weights(name).DEFAULT
-    if state is None:
-        network = get_model(name, weights=weights)
-    else:  # These two transform their input only when built with torchvision's weights, as fine-tuned ones were.
-        auxiliary = any(key.lower().startswith("aux") for key in state)
-        options = {"transform_input": True, "init_weights": False, "aux_logits": auxiliary}
-        network = get_model(name, num_classes=classes, **(options if name in ("inception_v3", "googlenet") else {}))
-    steps = weights.transforms()
-    facts = {"size": steps.crop_size[0], "resize": steps.resize_size[0], "interpolation": steps.interpolation.value}
-    facts |= {"mean": steps.mean, "std": steps.std}
-    return _Built(network, f"torchvision's {name}.", facts, IMAGENET_CLASSES, IMAGENET_ALIASES)
-
-
-def _from_function(entry: ModelEntry) -> _Built:
+        return Source(build(like.name, state or {}), summary, like.input.model_dump(), True, True, names, like.defaults)
     if (folder := str(entry.locate(Path()))) not in sys.path:
         sys.path.append(folder)
     network = pkgutil.resolve_name(str(entry.function))()
-    if not isinstance(network, nn.Module):
-        raise InvalidInput(f"{entry.function} returns {type(network).__name__}, not a torch.nn.Module")
-    return _Built(network, f"The operator's {entry.function}.")
+    if not callable(network):
+        raise InvalidInput(f"{entry.function} returns {type(network).__name__}, not a torch.nn.Module or a function")
+    if state:
+        load_state(owner_of(network), state)
+    owner_of(network).eval()
+    return Source(network, f"The operator's {entry.function}.", guessed=True)
 
 
-class _FixedBatch(nn.Module):
-    """Feeds any batch to a program that was exported for one batch size."""
+def _preprocessing(entry: ModelEntry, source: Source) -> dict[str, Any]:
+    """Returns the source's preprocessing, changed by whatever the entry states."""
+    stated = entry.model_dump(include={*Preprocessing.model_fields, "mean", "std"}, exclude_none=True)
+    own = dict(source.preprocessing)
+    if entry.resize:
+        own |= {"fit": "stretch", "fill": (0, 0, 0)}
+    if isinstance(entry.resize, tuple):  # As torchvision's Resize((h, w)).
+        own |= {"interpolation": "bilinear"} | ({} if source.fixed_size and "size" in own else {"size": entry.resize})
+    if "size" not in (fields := own | stated):
+        raise InvalidInput("it needs size, the side of its input in pixels or [height, width]")
+    size = height, width = as_pair(fields["size"])
+    if entry.resize:
+        least = size if isinstance(entry.resize, tuple) else as_pair(min(size))
+        if any(side < needed for side, needed in zip(as_pair(entry.resize), least, strict=True)):
+            raise InvalidInput(f"resize ({entry.resize}) must be at least size ({fields['size']})")
+    elif "resize" not in own or as_pair(own["size"]) != size:  # Keep the share of the photo that the source crops.
+        scale = as_pair(own["resize"])[0] / as_pair(own["size"])[0] if "resize" in own else 1
+        if isinstance(own.get("resize"), tuple):
+            fields["resize"] = round(height * scale), round(width * scale)
+        else:
+            fields["resize"] = round(height * scale) if height == width else size
+    return fields
 
-    def __init__(self, program: nn.Module, batch_size: int) -> None:
-        super().__init__()
-        self.program, self.batch_size = program, batch_size
 
-    def forward(self, images: Tensor) -> Tensor:
-        padded = torch.cat([images, images.new_zeros(-len(images) % self.batch_size, *images.shape[1:])])
-        return torch.cat([self.program(part) for part in padded.split(self.batch_size)])[: len(images)]
-
-
-def _from_export(path: Path, device: torch.device) -> _Built:
-    from torch.export.passes import move_to_device_pass
-
-    with path.open("rb") as file:
-        program = move_to_device_pass(torch.export.load(file), device)
-    [images] = program.graph_signature.user_inputs
-    batch, channels, height, _ = next(node for node in program.graph.nodes if node.name == images).meta["val"].shape
-    network = _FixedBatch(program.module(), batch) if isinstance(batch, int) else program.module()
-    return _Built(
-        network, f"The operator's {path.name}.", {"size": int(height), "resize": int(height), "channels": int(channels)}
-    )
-
-
-def _listed_classes(entry: ModelEntry) -> list[str] | None:
-    if isinstance(entry.classes, Path):
-        return [
-            name for line in entry.locate(entry.classes).read_text("utf-8-sig").splitlines() if (name := line.strip())
-        ]
-    return entry.classes and [name.strip() for name in entry.classes]
+def _class_names(entry: ModelEntry, checkpoint: Checkpoint | None, source: Source, count: int) -> Names:
+    if entry.classes is not None:
+        listed = entry.classes
+        names = read_class_file(entry.locate(listed)) if isinstance(listed, Path) else in_index_order(listed)
+        if len(names) != count:
+            raise InvalidInput(f"classes lists {len(names)} names, but the model returns {count} logits")
+        return with_wordnet_ids(names)
+    known = (in_index_order(checkpoint and checkpoint.classes), source.classes)
+    return with_wordnet_ids(next((each for each in known if len(each) == count), in_index_order(list(range(count)))))

@@ -1,8 +1,9 @@
-"""A module from the user's own program, which Greenfly only borrows."""
+"""A module or a function from the user's own program, which Greenfly only borrows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
@@ -10,33 +11,61 @@ from torch import Tensor, nn
 
 from greenfly.descriptions import Preprocessing
 from greenfly.errors import InvalidInput
-from greenfly_models.classifier import Classifier, check
-from greenfly_models.fast.tune import Contiguous
+from greenfly_models.adapter import Adapter, Contiguous, Normalised, OutputForm, find_form
+from greenfly_models.classifier import Classifier, check, example_images
+from greenfly_models.precision import float32_precision
 
-# A check costs several passes, so it is repeated only when the layers or the input have changed.
-_CHECKED: WeakKeyDictionary[nn.Module, tuple[object, Classifier]] = WeakKeyDictionary()
+Model = Callable[[Tensor], Any]
+
+# A check costs several passes, so a module's is repeated only when its layers or its input have changed.
+_CHECKED: WeakKeyDictionary[nn.Module, tuple[object, OutputForm, Classifier]] = WeakKeyDictionary()
+
+
+def owner_of(model: Model) -> nn.Module:
+    """Returns the module that holds the model's weights: itself, the one whose method it is, or else an empty one."""
+    owner = getattr(model, "__self__", model)
+    return owner if isinstance(owner, nn.Module) else nn.Module()
 
 
 @contextmanager
-def borrowed(model: nn.Module, takes: Preprocessing | tuple[int, int, int], like: Tensor) -> Iterator[Classifier]:
+def borrowed(
+    model: Model,
+    takes: Preprocessing | tuple[int, int, int],
+    like: Tensor,
+    normalisation: tuple[list[float], list[float]] | None = None,
+) -> Iterator[Classifier]:
     """Gives `model` as a checked classifier in eval mode, and puts its mode back afterwards.
 
     `takes` is its preprocessing or its C×H×W input. A model with no weights runs where the tensor `like` lies.
+    `normalisation` is the mean and standard deviation for a model that expects them to have been applied.
     """
-    like = next((weight for weight in model.parameters() if weight.is_floating_point()), like[:0] / 1)
+    if not callable(model) or isinstance(model, type):
+        raise InvalidInput(f"model should be a torch.nn.Module or a function of a batch, not {type(model).__name__}.")
+    owner = owner_of(model)
+    like = next((weight for weight in owner.parameters() if weight.is_floating_point()), like[:0] / 1)
     if like.dtype not in (torch.float32, torch.float64):
         raise InvalidInput(f"The model is in {like.dtype}, whose results do not hold elsewhere. Pass model.float().")
     spec, shape = (takes, takes.shape) if isinstance(takes, Preprocessing) else (None, takes)
-    network = model if hasattr(model, "low_precision") else Contiguous(model)
-    modes = {layer: layer.training for layer in model.modules()}
-    key = (shape, like.device, like.dtype, list(map(id, modes)))
+    modes = {layer: layer.training for layer in owner.modules()}
+    key = (shape, like.device, like.dtype, list(map(id, modes)), normalisation)
+    network = Normalised(model, *normalisation, like) if normalisation else model
+
+    def adapted(form: OutputForm) -> Model:
+        return network if hasattr(network, "low_precision") else Contiguous(Adapter(network, form))
+
     try:
         for layer in modes:
             layer.training = False
         with torch.inference_mode(False):
-            if _CHECKED.get(model, [None])[0] != key:  # What is kept must not refer to the model.
-                _CHECKED[model] = key, replace(check(network, shape, like.device, like.dtype), network=nn.Identity())
-            yield replace(_CHECKED[model][1], network=network, preprocessing=spec)
+            known = _CHECKED.get(owner) if owner is model else None
+            if known is None or known[0] != key:
+                with float32_precision(exact=True):
+                    form = find_form(network, example_images(shape, like.device).to(like.dtype))
+                checked = check(adapted(form), shape, like.device, like.dtype)
+                known = key, form, replace(checked, network=nn.Identity())  # It must not keep the model alive.
+            if owner is model:
+                _CHECKED[owner] = known
+            yield replace(known[2], network=adapted(known[1]), preprocessing=spec)
     finally:
         for layer, training in modes.items():
             layer.training = training
