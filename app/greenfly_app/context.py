@@ -41,7 +41,7 @@ RetryKey = Annotated[
 ]
 
 
-def _own_job(job_id: str, service: TheService, owner: Owner) -> Record:
+def own_job(job_id: str, service: TheService, owner: Owner) -> Record:
     record = service.store.get(job_id)
     expired = record and record.ended and (record.due_at or 0) < service.store.now()
     if record is None or expired or record.owner != owner or not record.listed:
@@ -49,7 +49,7 @@ def _own_job(job_id: str, service: TheService, owner: Owner) -> Record:
     return record
 
 
-OwnJob = Annotated[Record, Depends(_own_job)]
+OwnJob = Annotated[Record, Depends(own_job)]
 
 
 async def refuse_fields_in_query(request: Request) -> None:

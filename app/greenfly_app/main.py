@@ -16,7 +16,7 @@ from greenfly_app.context import Service
 from greenfly_app.guard import Guard
 from greenfly_app.openapi import document_keys
 from greenfly_app.problems import DOCUMENTED, serve_errors_as_problems
-from greenfly_app.routes import attack, catalogue, evaluations, health, jobs, page
+from greenfly_app.routes import attack, catalogue, comparisons, evaluations, health, jobs, page
 
 # Highlighting a reply with three inline images would freeze the page.
 _SWAGGER = {"tryItOutEnabled": True, "syntaxHighlight": False, "validatorUrl": None, "displayRequestDuration": True}
@@ -51,7 +51,7 @@ def create_app(backend: Backend) -> FastAPI:
     app.state.service = service
     app.add_middleware(Guard, settings=backend.settings)
     serve_errors_as_problems(app)
-    for resource in (attack, evaluations, jobs, catalogue, health, page):
+    for resource in (attack, evaluations, comparisons, jobs, catalogue, health, page):
         app.include_router(resource.router)
     app.mount("/static/page", StaticFiles(directory=page.FOLDER))
     document_keys(app)

@@ -31,7 +31,7 @@ Resolved = TypeVar("Resolved")
 @asynccontextmanager
 async def read_form(
     request: Request, file_field: str, optional_file: str | None = None
-) -> AsyncIterator[tuple[IO[bytes], dict[str, Any]]]:
+) -> AsyncIterator[tuple[UploadFile, dict[str, Any]]]:
     with explain_disk_errors():
         form = await request.form(max_files=8, max_fields=100)
     try:
@@ -51,7 +51,7 @@ async def read_form(
             fields[optional_file] = await extra.read()
         if name := next((name for name, value in fields.items() if isinstance(value, UploadFile)), None):
             raise InvalidInput(f"{name[:80]} came as a file, but only {file_field} can be one.", name[:80])
-        yield upload.file, fields
+        yield upload, fields
     finally:
         await form.close()
 

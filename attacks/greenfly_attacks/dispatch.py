@@ -32,7 +32,7 @@ METHODS: dict[type[schemas.Parameters], Callable[[Search, Any], Steps[Tensor | U
 
 def run_method(search: Search, parameters: schemas.Parameters) -> Steps[Tensor]:
     """Returns N×D levels, not yet verified. Images that were adversarial already come back unchanged."""
-    if not search.needs_attack.any():
+    if not search.needs_attack.any() or (isinstance(parameters, schemas.Budget) and not parameters.epsilon):
         return search.originals
     custom = parameters if isinstance(parameters, CustomAttack) else None
     run, planned = Run(custom.run(search) if custom else METHODS[type(parameters)](search, parameters)), 1

@@ -37,6 +37,7 @@ class Examples:
     images: Any  # Shaped and typed like the input, and on 8-bit levels, so saving them as PNGs changes nothing.
     success: Tensor
     already_adversarial: Tensor
+    confidence_reached: Tensor  # As `success`, but false too where the margin is short of a `confidence`.
     before: Tensor  # Probabilities.
     after: Tensor
     norms: dict[str, Tensor]  # l0, l1, l2 and linf, from the input rounded to 8 bits.
@@ -107,6 +108,7 @@ def attack(
         images=in_the_form_of(images, np.stack([each.pixels for each in results])),
         success=column("success"),
         already_adversarial=column("already_adversarial"),
+        confidence_reached=torch.tensor([each.success and each.confidence_reached is not False for each in results]),
         before=torch.stack([each.before for each in results]),
         after=torch.stack([each.after[0] for each in results]),
         norms={norm: column(f"norms.{norm}", torch.float64) for norm in Norms.model_fields},

@@ -39,11 +39,18 @@ class Verified:
     def success(self) -> bool:
         return min(self.margins) >= SUCCESS_MARGIN
 
+    @property
+    def confidence_reached(self) -> bool | None:
+        """Whether the margin is the `confidence` that was asked for, or None if none was."""
+        wanted = getattr(self.request.parameters, "confidence", 0)
+        return min(self.margins) >= wanted if wanted else None
+
     def reply(self, classes: Sequence[str]) -> AttackResult:
         """Adds the names of the `classes` and the measures of likeness, which evaluations and the library skip."""
-        derived = {
+        derived: dict[str, object] = {
             "success": self.success,
             "margin": self.margins[0],
+            "confidence_reached": self.confidence_reached,
             "before": top_predictions(self.before, classes),
             "after": top_predictions(self.after[0], classes),
             "psnr": psnr(self.norms, self.original.size),

@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from greenfly.client.example import Example
+from greenfly.comparison.pairing import shared_attacks
+from greenfly.comparison.runs import SavedRun
 from greenfly.datasets.files import Archive, Dataset, Folder
 from greenfly.datasets.idx import unpacked
 from greenfly.datasets.manifest import make_manifest
 from greenfly.descriptions import ModelDescription
-from greenfly.errors import GreenflyError, InvalidInput
+from greenfly.errors import GreenflyError, InvalidInput, as_unicode
 from greenfly.imaging.photos import read_original
 from greenfly.imaging.pixels import Pixels, encode_png
 from greenfly.process import lift_pillow_limit
@@ -23,6 +25,7 @@ from greenfly.schemas.evaluation_results import EvaluationResult
 from greenfly.schemas.replies import ORIGINAL, Job, Progress
 from greenfly.schemas.requests import resolve_attack
 from greenfly.settings import read_settings
+from greenfly_cli.console import say
 
 if TYPE_CHECKING:
     from greenfly_models.cache import ModelCache
@@ -78,11 +81,19 @@ def attack_here(
 
 
 def evaluate_here(
-    path: Path, labels: Path | None, fields: dict[str, Any], output: Path, watch: Callable[[int, int], None]
+    path: Path,
+    labels: Path | None,
+    fields: dict[str, Any],
+    output: Path,
+    watch: Callable[[int, int], None],
+    baseline: SavedRun | None = None,
 ) -> EvaluationResult:
+    """Stops at once if the result could not be compared with the `baseline`."""
     models = LocalModels()
     request = resolve_evaluation(fields, models.describe, (settings := models.settings).max_gradients)
     model = models.describe(request.model)
+    if baseline:
+        shared_attacks(baseline, (attack.model_dump() for attack in request.attacks))
     with ExitStack() as opened:
         if path.is_dir():
             dataset: Dataset = Folder(path, settings, output)
@@ -90,8 +101,12 @@ def evaluate_here(
             dataset = Archive(opened.enter_context(path.open("rb")), settings)
         dataset = unpacked(dataset)
         manifest = make_manifest(dataset, model, request, labels.read_bytes() if labels else None)
+        manifest.name = manifest.name or as_unicode(path.name)
 
         from greenfly_evaluation import local, rows
 
+        def resume(done: int) -> None:
+            say(f"Resuming: {done:,} of {len(manifest.images):,} images are done already.")
+
         evaluation = rows.Evaluation(request, model, dataset, manifest)
-        return local.evaluate_locally(models.cache.get, evaluation, output, watch)
+        return local.evaluate_locally(models.cache.get, evaluation, output, watch, resume)

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from greenfly.errors import GreenflyError
-from greenfly_cli import attack, evaluate, export, serve, train, worker
+from greenfly_cli import attack, compare, evaluate, export, serve, train, worker
 
 app = typer.Typer(
     help="Adversarial examples for image classifiers, true of the file returned.",
@@ -15,7 +15,15 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (serve.serve, worker.worker, attack.attack, evaluate.evaluate, train.train, export.export):
+for command in (
+    serve.serve,
+    worker.worker,
+    attack.attack,
+    evaluate.evaluate,
+    compare.compare,
+    train.train,
+    export.export,
+):
     app.command()(command)
 
 

@@ -10,7 +10,7 @@ from greenfly.client.client import Client
 from greenfly.client.example import Example
 from greenfly.datasets.files import Folder
 from greenfly.errors import GreenflyError, InvalidInput
-from greenfly.schemas.evaluation_results import RESULT_FILES, EvaluationResult
+from greenfly.schemas.evaluation_results import RESULT_FILES, RESULT_JSON, EvaluationResult
 from greenfly.schemas.replies import Job
 
 _IN_FLIGHT = 32  # Enough for workers to fill their batches.
@@ -65,4 +65,6 @@ def evaluate_on_server(
         output.mkdir(parents=True, exist_ok=True)
         for name in RESULT_FILES:
             client.download(result.files[name], output / name)
-    return result.model_copy(update={"files": {name: name for name in RESULT_FILES}})
+    result.files = {name: name for name in RESULT_FILES}
+    (output / RESULT_JSON).write_text(result.model_dump_json(indent=2), "utf-8")
+    return result

@@ -13,6 +13,7 @@ from greenfly.errors import InvalidInput
 
 Sides = PositiveInt | tuple[PositiveInt, PositiveInt]
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos"]
+Decoding = Literal["displayed", "upright", "stored"]
 
 
 def as_pair(sides: int | tuple[int, int]) -> tuple[int, int]:
@@ -36,6 +37,8 @@ class Preprocessing(BaseModel, frozen=True):
         fill: The colour of whatever the crop takes from beyond the photo.
         crop_rounding: Where a crop starts that cannot be centred. torchvision rounds to even, and transformers down.
         always_resize: Whether a photo that has the input's size already is resized and cropped too.
+        decoding: How a file is read. As `displayed`, it is upright, in sRGB and over white. `upright` leaves its colour
+            profile unapplied. As `stored`, it is what Pillow's `open` and `convert` give.
     """
 
     size: Annotated[Sides, AfterValidator(lambda size: as_pair(size)[0] if len({*as_pair(size)}) == 1 else size)]
@@ -46,6 +49,7 @@ class Preprocessing(BaseModel, frozen=True):
     fill: tuple[int, int, int] = (0, 0, 0)
     crop_rounding: Literal["even", "down"] = "even"
     always_resize: bool = False
+    decoding: Decoding = "displayed"
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -12,20 +12,21 @@ import torch
 from tqdm.auto import tqdm
 
 from greenfly.client.example import refuse_to_overwrite
+from greenfly.comparison.runs import SavedRun
 from greenfly.datasets.manifest import manifest_of
 from greenfly.descriptions import ModelDescription, Preprocessing
 from greenfly.errors import InvalidInput
-from greenfly.schemas.evaluation_requests import DEFAULT_ATTACKS, EvaluationRequest, resolve_evaluation
+from greenfly.schemas.evaluation_requests import ATTACK_OPTIONS, DEFAULT_ATTACKS, EvaluationRequest, resolve_evaluation
 from greenfly.schemas.evaluation_results import RESULT_FILES, RESULT_JSON, EvaluationResult
 from greenfly.schemas.model_defaults import defaults_for
-from greenfly.schemas.parameters import Parameters
-from greenfly.schemas.requests import tidy_fields
+from greenfly.schemas.parameters import DEFAULT_ATTACK, Parameters
+from greenfly.schemas.requests import AttackFields, tidy_fields
 from greenfly_evaluation.local import evaluate_locally
 from greenfly_evaluation.rows import Evaluation
 from greenfly_evaluation.user_data import UserData
 from greenfly_models.batch_size import batch_size_for
-from greenfly_models.classifier import Classifier, example_images
-from greenfly_models.sources.module import Model, borrowed
+from greenfly_models.classifier import Assumptions, Classifier, example_images, hash_weights
+from greenfly_models.sources.module import Model, borrowed, owner_of
 
 Attack = str | Mapping[str, Any] | Parameters
 
@@ -42,9 +43,12 @@ class Report(EvaluationResult):
         if not overwrite:
             refuse_to_overwrite(Path(folder), (*RESULT_FILES, RESULT_JSON))
         Path(folder).mkdir(parents=True, exist_ok=True)
-        for name in RESULT_FILES:
+        for name in (*RESULT_FILES, RESULT_JSON):
             shutil.copyfile(Path(self._folder.name, name), Path(folder, name))
-        Path(folder, RESULT_JSON).write_text(self.model_dump_json(indent=2), "utf-8")
+
+    def as_run(self) -> SavedRun:
+        """Returns it in the form that comparisons take."""
+        return SavedRun.in_folder(Path(self._folder.name))
 
 
 def evaluate(
@@ -74,10 +78,13 @@ def evaluate(
         preprocessing: The model's resize and crop, if `data` does not apply them.
         batch_size: How many images to attack at once. The default goes by the memory that one takes.
         progress: Whether to show a progress bar.
-        **fields: `defence`, `seed`, `limit`, `resolution` and `survive`, as in POST /evaluations.
+        **fields: `defence`, `seed`, `limit`, `resolution` and `survive`, as in POST /evaluations, and attacks'
+            parameters such as epsilon="2/255,4/255", which go to each attack that takes them.
     """
-    if unknown := (fields := tidy_fields(fields.items())).keys() - {*_FIELDS}:
-        raise InvalidInput(f"evaluate() does not take {min(unknown)!r}. An attack's parameters go in attacks=[{{…}}].")
+    if unknown := (fields := tidy_fields(fields.items())).keys() - {*_FIELDS, *ATTACK_OPTIONS}:
+        raise InvalidInput(
+            f"evaluate() does not take {min(unknown)!r}. It takes {', '.join(_FIELDS)} and the attacks' own."
+        )
     if not (batch_size is None or (isinstance(batch_size, int) and batch_size > 0)):
         raise InvalidInput(f"batch_size should be a whole number above 0, not {batch_size!r}.")
     mean, std = _normalisation(mean, std)
@@ -90,8 +97,11 @@ def evaluate(
             example = example_images(spec.shape, classifier.device, 1).to(classifier.dtype)
             size = batch_size or (batch_size_for(classifier, example) if classifier.gives == "gradients" else 32)
             classifier = replace(classifier, name=description.name, classes=description.classes, batch_size=size)
+            classifier.weights = hash_weights(owner_of(model), classifier, example)
+            classifier.assumptions = Assumptions(mean=mean or [0], std=std or [1])
             source = "model" if dataset.labelled[0][1] is None else "data"
             manifest = manifest_of(dataset.labelled, source, description, request.limit)  # type: ignore[arg-type]
+            manifest.name = dataset.own_name
             folder = tempfile.TemporaryDirectory(prefix="greenfly-")
             with tqdm(total=len(manifest.images), unit="image", desc="Evaluating", disable=not progress) as bar:
                 evaluation = Evaluation(request, description, dataset, manifest)
@@ -147,11 +157,18 @@ def _resolved(attacks: Any, fields: dict[str, Any], model: ModelDescription) -> 
     listed = (
         attacks.split(",") if isinstance(attacks, str) else attacks if isinstance(attacks, list | tuple) else [attacks]
     )
+    own, named = ([each for each in listed if isinstance(each, Parameters) == wanted] for wanted in (True, False))
     try:
-        text = json.dumps([{} if isinstance(each, Parameters) else each for each in listed])
+        text = json.dumps(named)
     except TypeError as error:
         raise InvalidInput(f"attacks should hold names, numbers and text: {error}.") from None
-    request = resolve_evaluation(fields | {"model": model.name, "attacks": text}, describe, max_gradients=2**62)
-    for resolved, given in zip(request.attacks, listed, strict=True):
-        resolved.parameters = given if isinstance(given, Parameters) else resolved.parameters
+
+    def resolve(text: str, fields: dict[str, Any]) -> EvaluationRequest:
+        return resolve_evaluation(fields | {"model": model.name, "attacks": text}, describe, max_gradients=2**62)
+
+    # The user's own attacks come last. They hold their parameters, and take the other fields as a named attack would.
+    shared = {name: value for name, value in fields.items() if name in _FIELDS or name in AttackFields.model_fields}
+    request = resolve(DEFAULT_ATTACK, shared)
+    template, request.attacks = request.attacks[0], resolve(text, fields).attacks if named or not own else []
+    request.attacks += [template.model_copy(update={"parameters": each}) for each in own]
     return request

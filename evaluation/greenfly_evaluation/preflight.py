@@ -54,6 +54,8 @@ def check_setup(evaluation: Evaluation, classifier: Classifier) -> Iterator[None
     readings = [each for each in evaluation.manifest.readings if "order" in unstated or not each.reorders_classes]
     guessed, crops = bool(unstated & {"resize", "mean"}), as_pair(spec.resize) != as_pair(spec.size)
     trial = _Trial(evaluation, classifier)
+    decodings = [{"decoding": "stored"}] if "decoding" in unstated and trial.has_turned_or_transparent_files() else []
+    guessed |= bool(decodings)
     if readings or guessed:
         yield from trial.classify_sample(None if guessed else _IMAGES_FOR_LABELS)
     right = sum(image.predicted == image.label for image in trial.sample)
@@ -65,7 +67,7 @@ def check_setup(evaluation: Evaluation, classifier: Classifier) -> Iterator[None
     for (wins, losses), reading in sorted(contests, key=lambda each: each[0][1] - each[0][0]):
         if _significant(wins, losses):
             raise InvalidInput(f"{scores(right + wins - losses)} {reading.when}. {reading.advice}", "labels")
-    gain, lines = yield from trial.best_preprocessing()
+    gain, lines = yield from trial.best_preprocessing(decodings)
     if lines:
         raise InvalidInput(
             f"{scores(right + gain)} they are prepared as below. State the preprocessing that your own code uses in "
@@ -89,7 +91,7 @@ class _Trial:
     def classify_sample(self, most: int | None) -> Iterator[None]:
         files, size = self._evaluation.manifest.sample[:most], self._classifier.batch_size
         for start in range(0, len(files), size):
-            read = [(file, label, self._evaluation.try_pixels(file)) for file, label in files[start : start + size]]
+            read = [(file, label, self._evaluation.read(file)[0]) for file, label in files[start : start + size]]
             images = [_Image(file, label, pixels) for file, label, pixels in read if not isinstance(pixels, str)]
             found = self._predict([image.pixels for image in images], {})
             self.sample += [image._replace(predicted=top) for image, top in zip(images, found, strict=True)]
@@ -97,15 +99,24 @@ class _Trial:
                 return
             yield
 
+    def has_turned_or_transparent_files(self) -> bool:
+        """Whether a plain `Image.open` would give other pixels for some of the first images."""
+        stored = self._spec.model_copy(update={"decoding": "stored"})
+        for file, _ in self._evaluation.manifest.sample[:_IMAGES_FOR_LABELS]:
+            pixels = self._evaluation.read(file)[0]
+            if not (isinstance(pixels, str) or np.array_equal(pixels, self._evaluation.pixels(file, spec=stored))):
+                return True
+        return False
+
     def under(self, meant: dict[int, int]) -> tuple[int, int]:
         """Returns the images won and lost if each label `meant` another class."""
         outcomes = [(image.predicted == meant[image.label], image.predicted == image.label) for image in self.sample]
         return outcomes.count((True, False)), outcomes.count((False, True))
 
-    def best_preprocessing(self) -> Generator[None, None, tuple[int, Lines]]:
+    def best_preprocessing(self, decodings: list[Lines]) -> Generator[None, None, tuple[int, Lines]]:
         """Returns the most images that a significant alternative gains, and its lines."""
         gain, best, tried = 0, Lines(), [Lines()]
-        for family in (self._normalisations(), self._resizes(), self._normalisations()):
+        for family in (decodings, self._normalisations(), self._resizes(), self._normalisations()):
             for lines in [best | each for each in family]:
                 if lines not in tried and (found := (yield from self._contest(lines, gain))):
                     gain, best = found, lines
@@ -115,7 +126,7 @@ class _Trial:
     def check_images_of_the_input_size(self) -> Iterator[None]:
         spec = self._spec.model_copy(update={"always_resize": True})
         for file, _ in self._evaluation.manifest.sample[:_IMAGES_FOR_LABELS]:
-            whole = self._evaluation.try_pixels(file, full_size=True)
+            whole = self._evaluation.read(file, full_size=True)[0]
             if not isinstance(whole, str) and whole.shape[:2] == as_pair(spec.size):
                 as_it_is, cropped = self._predict([whole, preprocess(as_image(whole), spec)], {})
                 if as_it_is != cropped:

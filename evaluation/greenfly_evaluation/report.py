@@ -1,82 +1,73 @@
 """report.html: one page that needs nothing else."""
 
-import io
-from base64 import b64encode
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from jinja2 import Environment, StrictUndefined
 
 from greenfly.imaging.artifacts import amplification, amplified, data_uri
 from greenfly.imaging.pixels import Pixels, encode_png, fitted
-from greenfly.schemas.evaluation_results import CurvePoint, EvaluationResult
-from greenfly.schemas.formatting import percent, settings, size
-from greenfly_evaluation.rows import Attempt, Evaluation
+from greenfly.reports.charts import Series, accuracy_chart
+from greenfly.reports.pages import render
+from greenfly.schemas.evaluation_results import EvaluationResult
+from greenfly.schemas.threats import Scale, Threat
+from greenfly_evaluation.pictures import Pictures, Shown
+from greenfly_evaluation.rows import Evaluation
 
-NORM_NAMES = {"l0": "L0", "l1": "L1", "l2": "L2", "linf": "L∞"}
-_MOST_CURVES_NAMED = 10
-_LARGEST_PICTURE = 400
-
-
-@dataclass(frozen=True)
-class Example:
-    attack_number: int
-    file: str
-    label: int
-    attempt: Attempt
-    pictures: list[str]  # The original, the perturbation and the result, as data URIs.
+_PANEL_SIDE, _THUMBNAIL_SIDE = 320, 200
 
 
-def settings_of(request: dict[str, Any]) -> str:
-    return ", ".join(settings(request, (name for name in request if name not in ("model", "attack"))))
+def render_report(
+    evaluation: Evaluation, result: EvaluationResult, pictures: Pictures, pixels_of: Callable[[Shown], Pixels | None]
+) -> str:
+    """`pixels_of` gives the misclassified version of an image that `pictures` chose."""
 
+    def original(shown: Shown) -> Pixels:
+        return evaluation.pixels(shown.file, evaluation.request.attacks[shown.fall.attack_number - 1].full_size)
 
-def render_report(evaluation: Evaluation, result: EvaluationResult, examples: list[Example]) -> str:
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"percent": percent, "size": size, "settings": settings_of}
-    return environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8")).render(
+    def panels(shown: Shown) -> tuple[Shown, list[str], float]:
+        clean, factor = original(shown), amplification(shown.fall.mistake.norms.linf)
+        adversarial = clean if (found := pixels_of(shown)) is None else found
+        change = amplified(np.subtract(adversarial, clean, dtype=np.int16), factor)
+        return shown, [_uri(each, _PANEL_SIDE, sharp=each is change) for each in (clean, change, adversarial)], factor
+
+    scales = dict.fromkeys(Scale.of(attack.request) for attack in result.attacks)
+    return render(
+        Path(__file__).with_name("report.html"),
         request=evaluation.request,
         classes=evaluation.model.classes,
         result=result,
-        norm_names=NORM_NAMES,
-        charts={norm: _chart(result, norm) for norm in result.worst_case.curves},
-        examples=sorted(examples, key=lambda each: each.attack_number),
+        charts=[(scale, accuracy_chart(scale, list(series_of(result, scale)))) for scale in scales],
+        examples=[panels(each) for each in sorted(pictures.examples, key=lambda each: each.fall.attack_number)],
+        weakest=list(
+            zip(result.weakest, (_uri(original(each), _THUMBNAIL_SIDE) for each in pictures.weakest), strict=True)
+        ),
     )
 
 
-def pictures_of(original: Pixels, adversarial: Pixels, linf: float) -> list[str]:
-    change = amplified(np.subtract(adversarial, original, dtype=np.int16), amplification(linf))
-    return [
-        data_uri(encode_png(fitted(pixels, _LARGEST_PICTURE, sharp=pixels is change), compress=pixels is change))
-        for pixels in (original, change, adversarial)
-    ]
+def series_of(result: EvaluationResult, scale: Scale) -> Iterator[Series]:
+    """Yields a curve for each minimal attack, points for each budget, and the robust accuracy that they leave."""
+    found: list[tuple[list[int], str, bool, list[tuple[float, float]]]] = []
+    for number, attack in ((at, each) for at, each in enumerate(result.attacks, 1) if Scale.of(each.request) == scale):
+        request, minimal = attack.request, not Threat.of(attack.request)
+        name = (
+            request["attack"] + ", targeted" * ("target" in request) + ", unaware" * (request.get("adaptive") is False)
+        )
+        points = [(point.epsilon, point.accuracy) for point in (attack.curve if minimal else attack.curve[-1:])]
+        if not minimal and found and found[-1][1] == name and found[-1][3][-1][0] < points[0][0]:  # A sweep goes on.
+            found[-1][0].append(number)
+            found[-1][3].extend(points)
+        else:
+            found.append(([number], name, minimal, points))
+    for colour, (numbers, name, minimal, points) in enumerate(found):
+        yield Series(f"{numbers[0]}{f'–{numbers[-1]}' if numbers[1:] else ''}. {name}", points, minimal, colour=colour)
+    threats = sorted(
+        (each for each in result.threats if each.scale == scale and each.interval), key=lambda each: each.epsilon
+    )
+    if threats:
+        points = [(each.epsilon, each.robust_accuracy or 0) for each in threats]
+        yield Series("all attacks, with the 95% interval", points, False, [each.interval or (0, 0) for each in threats])
 
 
-def _chart(result: EvaluationResult, norm: str) -> str:
-    from matplotlib.figure import Figure  # Half a second that other jobs need not pay.
-
-    curves: list[tuple[list[CurvePoint], dict[str, Any]]] = [
-        (attack.curve, {"label": f"{number}. {attack.request['attack']}"})
-        for number, attack in enumerate(result.attacks, 1)
-        if attack.norm == norm
-    ]
-    curves.append((result.worst_case.curves[norm], {"label": "worst case", "color": "black", "linestyle": ":"}))
-    unit = 255 if norm == "linf" else 1
-    end = 1.08 * unit * max(curve[-1].epsilon for curve, _ in curves[:-1]) or 1
-    figure = Figure(figsize=(9, 3.1))
-    figure.subplots_adjust(left=0.08, right=0.99, top=0.96, bottom=0.16)
-    for axes, measure in zip(figure.subplots(1, 2), ("success_rate", "accuracy"), strict=True):
-        for curve, style in curves:
-            shares = [100 * getattr(point, measure) for point in curve]
-            epsilons = [unit * point.epsilon for point in curve]
-            axes.step([*epsilons, max(end, epsilons[-1])], [*shares, shares[-1]], where="post", **style)
-        axes.set(xlim=(0, end), ylim=(-3, 103), ylabel=f"{measure.replace('_', ' ')}, %")
-        axes.set_xlabel(f"ε in {NORM_NAMES[norm]}{', levels of 255' if norm == 'linf' else ''}")
-        axes.grid(alpha=0.25)
-    if len(curves) <= _MOST_CURVES_NAMED:
-        figure.axes[1].legend(fontsize=9)
-    file = io.BytesIO()
-    figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
-    return f"data:image/svg+xml;base64,{b64encode(file.getvalue()).decode()}"
+def _uri(pixels: Pixels, side: int, sharp: bool = False) -> str:
+    return data_uri(encode_png(fitted(pixels, side, sharp), compress=sharp))

@@ -1,18 +1,22 @@
 """What a shard writes for each image, and what shards and the summary both work from."""
 
+import hashlib
+import io
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from greenfly.datasets.files import Dataset
+from greenfly.datasets.files import BadFile, Dataset, reason_to_skip
 from greenfly.datasets.manifest import Manifest
 from greenfly.descriptions import ModelDescription, Preprocessing
-from greenfly.errors import InvalidInput, TooLarge, UnsupportedFormat
+from greenfly.imaging.photos import read_original
 from greenfly.imaging.pixels import Pixels
 from greenfly.schemas.evaluation_requests import EvaluationRequest
 from greenfly.schemas.replies import Norms
 
 ROWS, IMAGES = "rows.jsonl", "images.zip"
+EXTRA = "extra/"  # In a shard's archive, for misclassified files that are no successes.
 
 
 @dataclass(frozen=True)
@@ -27,14 +31,31 @@ class Evaluation:
         path = self.manifest.enclosing + file
         return self.dataset.pixels(path, spec or self.model.input, full_size, self.request.bit_depth)
 
-    def try_pixels(self, file: str, full_size: bool = False) -> Pixels | str:
-        """Returns the same, or the reason why the file has to be skipped."""
+    def digest(self, file: str) -> str:
+        """Returns the hash of a `file`'s content, or nothing if it has none that can be read."""
+        with suppress(*BadFile):
+            return hashlib.sha256(self.dataset.read(self.manifest.enclosing + file)).hexdigest()
+        return ""
+
+    def read(self, file: str, full_size: bool = False) -> tuple[Pixels | str, str]:
+        """Returns a `file`'s pixels or the reason to skip it, and the hash of its content."""
+        digest = ""
         try:
-            return self.pixels(file, full_size)
-        except (InvalidInput, TooLarge, UnsupportedFormat) as error:
-            if error.field == "bit_depth":  # That is the request's fault, and not the file's.
-                raise InvalidInput(f"{file}: {error.detail}", error.field) from None
-            return error.detail
+            digest = hashlib.sha256(content := self.dataset.read(self.manifest.enclosing + file)).hexdigest()
+            options = self.model.input, self.dataset.settings, full_size, self.request.bit_depth
+            return read_original(io.BytesIO(content), *options), digest
+        except BadFile as error:
+            return reason_to_skip(file, error), digest
+
+
+class Mistake(BaseModel):
+    """A file of the run that gets another top class than its label, behind some defence."""
+
+    defence: str | None
+    norms: Norms
+    predicted: int
+    probability: float | None = None
+    png: str | None = None  # In the shard's archive.
 
 
 class Attempt(BaseModel):
@@ -51,6 +72,10 @@ class Attempt(BaseModel):
     transferred: dict[str, bool]
     c: float | None
     png: str | None  # In the archive of successes.
+    reused: str | None = None  # The PNG, from a smaller budget, that this one is a copy of.
+    confidence_missed: bool = False
+    clean_probability: float | None = None
+    mistakes: list[Mistake] = []
 
 
 class Trial(BaseModel):
@@ -61,9 +86,25 @@ class Trial(BaseModel):
 
 
 class Row(BaseModel):
+    version: int = 1  # Rows of version 1 list no mistakes.
     file: str
+    sha256: str = ""
     skipped: str | None = None
     label: int = -1
     predicted: int = -1
     trials: list[Trial] = []
     stands_at_any_epsilon: bool = False  # Tried on a few images only.
+
+
+def read_row(line: bytes, evaluation: Evaluation) -> Row:
+    """Reads a row that a shard stored, and brings one of version 1 up to date."""
+    row = Row.model_validate_json(line)
+    if row.version == 1 and not row.skipped:
+        row.sha256 = evaluation.digest(row.file)
+        for attack, trial in zip(evaluation.request.attacks, row.trials, strict=True):
+            for each in trial.attempts:
+                if each.success or each.unaware_success or each.predicted != row.label:
+                    each.mistakes = [
+                        Mistake(defence=attack.defence, norms=each.norms, predicted=each.predicted, png=each.png)
+                    ]
+    return row

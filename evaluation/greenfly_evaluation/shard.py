@@ -10,13 +10,14 @@ from greenfly.imaging.preprocessing import preprocess
 from greenfly.schemas.defences import is_random
 from greenfly.schemas.evaluation_requests import ListedAttack
 from greenfly.schemas.parameters import Pgd
+from greenfly.schemas.replies import ADVERSARIAL
 from greenfly.schemas.requests import AttackRequest
 from greenfly_attacks.pipeline import run_attack
 from greenfly_attacks.predict import predict
 from greenfly_attacks.steps import Steps
 from greenfly_attacks.verified import Verified
 from greenfly_evaluation.preflight import check_setup
-from greenfly_evaluation.rows import IMAGES, ROWS, Attempt, Evaluation, Row, Trial
+from greenfly_evaluation.rows import EXTRA, IMAGES, ROWS, Attempt, Evaluation, Mistake, Row, Trial
 from greenfly_models.classifier import Classifier
 
 # Free to change every pixel at will, any working attack fools any model that is not constant.
@@ -52,11 +53,14 @@ class _Chunk:
         self._load, self._evaluation, self._request, self._archive = load, evaluation, evaluation.request, archive
         self._class_count, self._labelled = len(evaluation.model.classes), evaluation.manifest.labels != "model"
         self._predictions: dict[tuple[str | None, int], list[int]] = {}
-        self.rows = [Row(file=file, label=-1 if label is None else label) for file, label in images]
+        self.rows = [Row(version=2, file=file, label=-1 if label is None else label) for file, label in images]
         self._pixels: list[Pixels] = []
+        attacks = self._request.attacks
+        self._smaller = [[at for at in range(end) if each.extends(attacks[at])] for end, each in enumerate(attacks)]
         full_size = any(attack.full_size for attack in self._request.attacks)
         for row in self.rows:
-            if isinstance(pixels := evaluation.try_pixels(row.file, full_size), str):
+            pixels, row.sha256 = evaluation.read(row.file, full_size)
+            if isinstance(pixels, str):
                 row.skipped = pixels
             else:
                 self._pixels.append(preprocess(as_image(pixels), evaluation.model.input) if full_size else pixels)
@@ -85,13 +89,17 @@ class _Chunk:
                 yield from self._predicted(None, seed)
             yield from self._predicted(defence, seed)
         before = self._predictions.get((defence, seed))
-        wanted = [
-            (place, request)
-            for place, row in enumerate(self._readable)
-            if before is None or before[place] == row.label
-            for request in attack.for_image(row.file, None if row.label < 0 else row.label, self._class_count)
-        ]
         attempts: list[list[Attempt]] = [[] for _ in self._readable]
+        wanted = []
+        for place, row in enumerate(self._readable):
+            label = None if row.label < 0 else row.label
+            for request in (
+                attack.for_image(row.file, label, self._class_count) if not before or before[place] == label else ()
+            ):
+                if earlier := self._reusable(number, row, request):
+                    attempts[place].append(earlier)
+                else:
+                    wanted.append((place, request))
         seen = []
         for batch in self._batches(wanted):
             for (place, _), found in zip(batch, (yield from self._attack(batch)), strict=True):
@@ -102,7 +110,19 @@ class _Chunk:
                     attempts[place].append(self._record(number, row, found))
         before = self._predictions.setdefault((defence, seed), seen)
         for row, predicted, own in zip(self._readable, before, attempts, strict=True):
-            row.trials.append(Trial(predicted=predicted, attempts=own))
+            row.trials.append(Trial(predicted=predicted, attempts=sorted(own, key=lambda each: each.target or 0)))
+
+    def _reusable(self, number: int, row: Row, request: AttackRequest) -> Attempt | None:
+        """Returns the image's success, if it has one, under the same attack with a smaller budget."""
+        for earlier in (attempt for place in self._smaller[number - 1] for attempt in row.trials[place].attempts):
+            same_goal = isinstance(request.target, str) or earlier.target == request.target
+            if same_goal and earlier.success and earlier.unaware_success is not False:
+                copy = {
+                    "png": _stem(number, request, row, earlier.target) + ".png",
+                    "reused": earlier.reused or earlier.png,
+                }
+                return earlier.model_copy(update=copy | {"gradients": 0, "seconds": 0, "zero_gradient": False})
+        return None
 
     def _predicted(self, defence: str | None, seed: int) -> Steps[list[int]]:
         if (defence, seed) not in self._predictions:
@@ -133,7 +153,7 @@ class _Chunk:
     def _record(self, number: int, row: Row, found: Verified) -> Attempt:
         target = found.request.target
         assert not isinstance(target, str)
-        stem = f"{number}-{found.request.parameters.name}/{row.file}{'' if target is None else f'.to-{target}'}"
+        stem = _stem(number, found.request, row, target)
         for name, content in found.files.items() if found.success else ():
             self._archive.writestr(stem + PurePath(name).suffix, content)
         return Attempt(
@@ -148,4 +168,38 @@ class _Chunk:
             transferred={each.model: each.transferred for each in found.transfers},
             c=found.details.get("c"),
             png=f"{stem}.png" if found.success else None,
+            confidence_missed=found.success and found.confidence_reached is False,
+            clean_probability=float(found.before[row.label]),
+            mistakes=[
+                *self._mistakes(row, found, f"{'' if found.success else EXTRA}{stem}.png"),
+                *(self._mistakes(row, found.unaware, f"{EXTRA}unaware/{stem}.png") if found.unaware else ()),
+            ],
         )
+
+    def _mistakes(self, row: Row, found: Verified, png: str) -> list[Mistake]:
+        """Judges a file behind each of the run's defences, whether or not it met its own attack's goal."""
+        request, after = found.request, found.after[0]
+        tops = {request.defence: (int(after.argmax()), float(after.max()))}
+        if found.success and tops[request.defence][0] == row.label:  # Half of a random defence's draws are wrong.
+            probability, index = after.index_fill(0, after.argmax(), 0).max(0)
+            tops[request.defence] = int(index), float(probability)
+        for defence in {
+            each.defence for each in self._request.attacks if each.full_size == request.full_size
+        } - tops.keys():
+            seen = (
+                preprocess(as_image(found.pixels), self._evaluation.model.input) if request.full_size else found.pixels
+            )
+            [[top, *_]] = predict(self._load(self._request.model), [seen], defence, [request.seed])
+            tops[defence] = top.index, top.probability
+        mistakes = [
+            Mistake(defence=defence, norms=found.norms, predicted=index, probability=probability, png=png)
+            for defence, (index, probability) in tops.items()
+            if index != row.label
+        ]
+        if mistakes and png.startswith(EXTRA):
+            self._archive.writestr(png, found.files[ADVERSARIAL])
+        return mistakes
+
+
+def _stem(number: int, request: AttackRequest, row: Row, target: int | None) -> str:
+    return f"{number}-{request.parameters.name}/{row.file}{'' if target is None else f'.to-{target}'}"

@@ -2,49 +2,38 @@
 
 import codecs
 import csv
+import hashlib
 import zipfile
-from collections import Counter
 from collections.abc import Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
 
+from greenfly.datasets.manifest import check_skipped
 from greenfly.errors import InvalidInput
 from greenfly.file_store import FileStore
-from greenfly.imaging.pixels import decode_png
-from greenfly.schemas.evaluation_results import RESULT_FILES, EvaluationResult, Skipped
+from greenfly.imaging.pixels import Pixels, decode_png
+from greenfly.schemas.evaluation_results import RESULT_FILES, EvaluationResult, Provenance, Skipped, WeakImage
 from greenfly_attacks.steps import Steps
 from greenfly_evaluation.masking import warnings
-from greenfly_evaluation.report import Example, pictures_of, render_report
-from greenfly_evaluation.rows import IMAGES, ROWS, Evaluation, Row
-from greenfly_evaluation.statistics import AttackTally, WorstCaseTally
+from greenfly_evaluation.pictures import Pictures, Shown
+from greenfly_evaluation.report import render_report
+from greenfly_evaluation.robustness import RobustnessTally
+from greenfly_evaluation.rows import IMAGES, ROWS, Evaluation, Row, read_row
+from greenfly_evaluation.statistics import AttackTally
 from greenfly_evaluation.table import COLUMNS, lines_of
+from greenfly_models.classifier import Classifier
 
 _MOST_SKIPPED_LISTED = 1000
 _FEWEST_FOR_CHANCE, _NEAR_CHANCE = 8, 0.1
-_EXAMPLES_EACH, _MOST_EXAMPLES = 2, 12
-
-
-class _Totals:
-    def __init__(self, evaluation: Evaluation) -> None:
-        self.attacks = [AttackTally(attack) for attack in evaluation.request.attacks]
-        self.worst = WorstCaseTally(tally.norm for tally in self.attacks)
-        self.skipped: list[Skipped] = []
-        self.skipped_count = self.stood_unbounded = 0
-
-    def add(self, row: Row) -> None:
-        if row.skipped:
-            self.skipped_count += 1
-            self.skipped += [Skipped(file=row.file, reason=row.skipped)][: _MOST_SKIPPED_LISTED - len(self.skipped)]
-            return
-        self.worst.add(row)
-        self.stood_unbounded += row.stands_at_any_epsilon
-        for tally, trial in zip(self.attacks, row.trials, strict=True):
-            tally.add(row.label, trial)
+_MANY_SKIPPED = 0.1
 
 
 def summarise(
-    evaluation: Evaluation, files: FileStore, shard_folders: Sequence[str], folder: str
+    evaluation: Evaluation, classifier: Classifier, files: FileStore, shard_folders: Sequence[str], folder: str
 ) -> Steps[EvaluationResult]:
+    """Reads the `shard_folders` in `files`, and writes the report, the table and the archive to `folder` there."""
     report_path, table_path, archive_path = (f"{folder}/{name}" for name in RESULT_FILES)
-    totals, examples, count = _Totals(evaluation), _Examples(evaluation), len(evaluation.manifest.images)
+    totals, manifest = _Totals(evaluation), evaluation.manifest
     with (
         files.create(table_path) as table_file,
         files.create(archive_path) as archive_file,
@@ -54,62 +43,126 @@ def summarise(
         table.writeheader()
         for shard in shard_folders:
             with (
-                files.open(f"{shard}/{ROWS}") as rows,
-                files.open(f"{shard}/{IMAGES}") as images_file,
-                zipfile.ZipFile(images_file) as images,
+                files.open(f"{shard}/{ROWS}") as lines,
+                files.open(f"{shard}/{IMAGES}") as file,
+                zipfile.ZipFile(file) as images,
             ):
-                for row in map(Row.model_validate_json, rows):
-                    totals.add(row)
+                for row in (read_row(line, evaluation) for line in lines):
+                    totals.add(row, shard)
                     table.writerows(lines_of(row, evaluation))
-                    examples.consider(row, images)
-                for name in images.namelist():
-                    archive.writestr(name, images.read(name))
-            yield count, count
-        for skipped in evaluation.manifest.skipped:
-            totals.add(row := Row(file=skipped.file, skipped=skipped.reason))
-            table.writerows(lines_of(row, evaluation))
+                    _copy_successes(row, evaluation, images, archive)
+            yield len(manifest.images), len(manifest.images)
+        for skipped in manifest.skipped:
+            table.writerows(lines_of(Row(file=skipped.file, skipped=skipped.reason), evaluation))
 
-    if not totals.worst.images:
-        raise InvalidInput(f"No image could be read. {totals.skipped[0].file}: {totals.skipped[0].reason}", "dataset")
-    attacks = [tally.summary() for tally in totals.attacks]
-    zero_gradients = [tally.counts["zero_gradients"] for tally in totals.attacks]
-    result = EvaluationResult(
-        images=totals.worst.images,
-        labels=evaluation.manifest.labels,
-        clean_accuracy=totals.worst.correct / totals.worst.images,
-        skipped=totals.skipped,
-        skipped_count=totals.skipped_count,
-        attacks=attacks,
-        worst_case=totals.worst.summary(),
-        warnings=list(warnings(evaluation.request.attacks, attacks, zero_gradients, totals.stood_unbounded)),
-    )
-    chance = 1 / len(evaluation.model.classes)
-    if result.images >= _FEWEST_FOR_CHANCE and result.clean_accuracy <= chance + _NEAR_CHANCE * (1 - chance):
-        result.warnings.insert(
-            0,
-            f"Clean accuracy is {result.clean_accuracy:.1%}, and guessing would give {chance:.1%}. Check the labels, "
-            "the order of the model's classes and its preprocessing.",
-        )
-    files.write(report_path, render_report(evaluation, result, examples.kept).encode())
+    def pixels_of(shown: Shown) -> Pixels | None:
+        with files.open(f"{shown.shard}/{IMAGES}") as file, zipfile.ZipFile(file) as images:
+            return decode_png(images.read(shown.fall.mistake.png)) if shown.fall.mistake.png else None
+
+    result = totals.result(classifier)
+    files.write(report_path, render_report(evaluation, result, totals.pictures, pixels_of).encode())
     return result
 
 
-class _Examples:
-    """The first successes of each attack, from different classes."""
+def _copy_successes(row: Row, evaluation: Evaluation, source: zipfile.ZipFile, archive: zipfile.ZipFile) -> None:
+    for attack, trial in zip(evaluation.request.attacks, row.trials, strict=False):
+        for name, stored in ((each.png, each.reused or each.png) for each in trial.attempts if each.png):
+            for ending in ("png", "jpg") if attack.survive else ("png",):
+                archive.writestr(name[:-3] + ending, source.read(stored[:-3] + ending))
 
+
+class _Totals:
     def __init__(self, evaluation: Evaluation) -> None:
-        self._evaluation = evaluation
-        self.kept: list[Example] = []
-        self._counts: Counter[int] = Counter()
-        self._shown: set[tuple[int, int]] = set()
+        self._evaluation, self.pictures = evaluation, Pictures(evaluation)
+        self._attacks = [AttackTally(attack) for attack in evaluation.request.attacks]
+        self._robustness = RobustnessTally(evaluation.request.attacks)
+        self._unreadable: list[Skipped] = []
+        self._contents: list[tuple[bytes, int]] = []
+        self._resisted_anything = 0
 
-    def consider(self, row: Row, images: zipfile.ZipFile) -> None:
-        for number, trial in enumerate(row.trials, 1):
-            attempt = next((each for each in trial.attempts if each.png), None)
-            wanted = self._counts[number] < _EXAMPLES_EACH and (number, row.label) not in self._shown
-            if attempt and attempt.png and wanted and len(self.kept) < _MOST_EXAMPLES:
-                full_size = self._evaluation.request.attacks[number - 1].full_size
-                pair = self._evaluation.pixels(row.file, full_size), decode_png(images.read(attempt.png))
-                self.kept.append(Example(number, row.file, row.label, attempt, pictures_of(*pair, attempt.norms.linf)))
-                self._counts[number] += 1
-                self._shown.add((number, row.label))
+    def add(self, row: Row, shard: str) -> None:
+        if row.skipped:
+            self._unreadable.append(Skipped(file=row.file, reason=row.skipped))
+            return
+        self.pictures.consider(row, self._robustness.add(row), shard)
+        self._contents.append((bytes.fromhex(row.sha256), row.label))
+        self._resisted_anything += row.stands_at_any_epsilon
+        for tally, trial in zip(self._attacks, row.trials, strict=True):
+            tally.add(row.label, trial)
+
+    def result(self, classifier: Classifier) -> EvaluationResult:
+        robustness, manifest, names = self._robustness, self._evaluation.manifest, self._evaluation.model.classes
+        if not robustness.images:
+            raise InvalidInput(
+                f"No image could be read. {self._unreadable[0].file}: {self._unreadable[0].reason}", "dataset"
+            )
+        skipped, skipped_images = self._unreadable + manifest.skipped, self._unreadable + manifest.skipped_images
+        check_skipped(self._evaluation.request, len(skipped_images), skipped_images)
+        result = EvaluationResult(
+            images=robustness.images,
+            labels=manifest.labels,
+            clean_accuracy=robustness.correct / robustness.images,
+            skipped=skipped[:_MOST_SKIPPED_LISTED],
+            skipped_count=len(skipped),
+            skipped_images=len(skipped_images),
+            threats=list(robustness.threats()),
+            distances=list(robustness.distances()),
+            attacks=[tally.summary() for tally in self._attacks],
+            worst_case=robustness.worst_case(),
+            classes=list(robustness.classes(names)),
+            confusions=robustness.confusions(names),
+            weakest=[
+                WeakImage(
+                    **robustness.main_scale._asdict(),
+                    file=each.file,
+                    label=names[each.label],
+                    became=names[each.fall.mistake.predicted],
+                    distance=each.fall.distance,
+                )
+                for each in self.pictures.weakest
+            ],
+            provenance=self._provenance(classifier),
+            warnings=[],
+        )
+        zero_gradients = [tally.counts["zero_gradients"] for tally in self._attacks]
+        result.warnings += warnings(
+            self._evaluation.request.attacks, result.attacks, zero_gradients, self._resisted_anything
+        )
+        result.warnings[:0] = self._doubts(result)
+        return result
+
+    def _doubts(self, result: EvaluationResult) -> list[str]:
+        """Returns the warnings that are about the setup, and not about the attacks' strength."""
+        chance, found = 1 / len(self._evaluation.model.classes), []
+        if result.images >= _FEWEST_FOR_CHANCE and result.clean_accuracy <= chance + _NEAR_CHANCE * (1 - chance):
+            found.append(
+                f"Clean accuracy is {result.clean_accuracy:.1%}, and guessing would give {chance:.1%}. Check the "
+                "labels, the order of the model's classes and its preprocessing."
+            )
+        if result.skipped_images > _MANY_SKIPPED * (total := result.images + result.skipped_images):
+            found.append(f"{result.skipped_images:,} of {total:,} images were skipped, and the figures leave them out.")
+        for number, tally in enumerate(self._attacks, 1):
+            if missed := tally.counts["confidence_missed"]:
+                name = tally.request.parameters.name
+                found.append(f"Attack {number} ({name}) missed its confidence in {missed:,} of its successes.")
+        return found
+
+    def _provenance(self, classifier: Classifier) -> Provenance:
+        evaluation, assumed, dataset = self._evaluation, classifier.assumptions, hashlib.sha256()
+        # Models may number their classes differently, so a label counts only by which images share it.
+        groups: dict[int, int] = {}
+        for content, label in sorted(self._contents, key=lambda each: each[0]):
+            group = -1 if evaluation.manifest.labels == "model" else groups.setdefault(label, len(groups))
+            dataset.update(content + f"{group};".encode())
+        return Provenance(
+            version=version("greenfly"),
+            created_at=datetime.now(UTC),
+            model=evaluation.model.name,
+            weights=classifier.weights,
+            preprocessing=evaluation.model.input.model_dump(mode="json")
+            | {"mean": [*assumed.mean], "std": [*assumed.std]},
+            assumed=sorted(assumed.unstated & {"resize", "mean"}),
+            dataset=dataset.hexdigest(),
+            dataset_name=evaluation.manifest.name or evaluation.manifest.enclosing.rstrip("/") or "a dataset",
+            device=str(classifier.device),
+        )

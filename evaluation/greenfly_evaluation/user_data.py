@@ -13,7 +13,6 @@ from torch.utils.data import DataLoader, SequentialSampler
 
 from greenfly.datasets.files import Dataset
 from greenfly.errors import InvalidInput
-from greenfly.imaging.photos import as_displayed
 from greenfly.imaging.pixels import PNG_COLOUR_TYPES, as_pixels, encode_png
 from greenfly.settings import Settings
 from greenfly_attacks.arrays import as_levels, as_tensor
@@ -86,7 +85,7 @@ def _batches(data: Any) -> Iterator[tuple[Any, Any]]:
     for item in (data[index] for index in range(len(data))) if indexed else data:
         images, labels = _parts(item)
         if isinstance(images, Image.Image):
-            images = as_pixels(as_displayed(images).convert("L" if images.mode == "L" else "RGB")).transpose(2, 0, 1)
+            images = as_pixels(images.convert("L" if images.mode == "L" else "RGB")).transpose(2, 0, 1)
         single = _dimensions(images) == 3 and not (isinstance(data, DataLoader) and data.batch_sampler)
         yield (images[None], None if labels is None else [labels]) if single else (images, labels)
 

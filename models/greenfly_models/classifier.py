@@ -1,5 +1,6 @@
 """A model that has passed the checks without which every attack on it could be silently wrong."""
 
+import hashlib
 import pickle
 import random
 from collections.abc import Callable, Sequence
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from greenfly.descriptions import Preprocessing
 from greenfly.errors import InvalidInput
@@ -39,6 +40,7 @@ class Classifier:
     name: str = ""
     preprocessing: Preprocessing | None = None
     batch_size: int = 1
+    weights: str = ""  # Their hash.
     assumptions: Assumptions = Assumptions()
 
     def __call__(self, images: Tensor, low_precision: bool = False) -> Tensor:
@@ -48,6 +50,16 @@ class Classifier:
         """Raises unless the model gives what an attack `needs`."""
         if needs == "gradients" and self.gives != needs:
             raise InvalidInput("No gradient reaches the model's input. Take no_grad, detach and NumPy out of it.")
+
+
+def hash_weights(owner: nn.Module, network: Network, example: Tensor) -> str:
+    """Returns a SHA-256 of the values in `owner`. If it has none, the answers to `example` stand in."""
+    with float32_precision(exact=True), torch.no_grad():
+        values = [each for each in owner.state_dict().values() if isinstance(each, Tensor) and each.is_floating_point()]
+        digest = hashlib.sha256()
+        for tensor in values or [network(example).round(decimals=2) + 0]:
+            digest.update(tensor.detach().cpu().float().contiguous().numpy().data)
+    return digest.hexdigest()
 
 
 def example_images(shape: Sequence[int], device: torch.device, count: int = 2) -> Tensor:

@@ -9,7 +9,7 @@ from greenfly.schemas.builtin import BUILTIN_MODELS
 from greenfly.schemas.model_list import ModelEntry
 from greenfly_models.adapter import Contiguous
 from greenfly_models.batch_size import batch_size_for
-from greenfly_models.classifier import Classifier, check, example_images
+from greenfly_models.classifier import Classifier, check, example_images, hash_weights
 from greenfly_models.fast.cuda_graphs import Graphed
 from greenfly_models.fast.plan import Plan
 from greenfly_models.fast.tune import tune
@@ -17,10 +17,15 @@ from greenfly_models.sources.builtin import stock_model
 from greenfly_models.sources.listed import Stock, load_listed
 
 
+def _builtin(name: str, device: torch.device) -> Stock:
+    network = stock_model(name).to(device)
+    return Stock(network, BUILTIN_MODELS[name], hash_weights(network, network, torch.empty(0)))
+
+
 def load(name: str, entry: ModelEntry | None, device: torch.device) -> tuple[Classifier, ModelDescription, int]:
     """Returns the classifier, its description and its bytes of weights. `entry` is None for a built-in model."""
-    stock = load_listed(name, entry, device) if entry else Stock(stock_model(name).to(device), BUILTIN_MODELS[name])
-    (network, description, assumptions), spec = stock, stock.description.input
+    network, description, weights, assumptions = load_listed(name, entry, device) if entry else _builtin(name, device)
+    spec = description.input
     example = example_images(spec.shape, device)
     batch_size = batch_size_for(Contiguous(network), example[:1])
     weight_bytes = sum(tensor.nbytes for tensor in network.state_dict().values())
@@ -31,5 +36,5 @@ def load(name: str, entry: ModelEntry | None, device: torch.device) -> tuple[Cla
     classifier = check(model, spec.shape, device) if entry else Classifier(model, [], device)
     classifier.require("gradients")
     classifier = replace(classifier, name=name, classes=description.classes, preprocessing=spec)
-    classifier.batch_size, classifier.assumptions = batch_size, assumptions
+    classifier.batch_size, classifier.weights, classifier.assumptions = batch_size, weights, assumptions
     return classifier, description, weight_bytes * (4 if isinstance(model, Plan) else 1)  # A plan has several layouts.

@@ -80,6 +80,9 @@ def test_a_wrong_option_is_an_error_and_writes_nothing(greenfly, where, tmp_path
 
 def test_evaluate_gates_on_robust_accuracy(greenfly, where, tmp_path):
     command = ["evaluate", "a/deep", "--model", "flower_cnn", "--min-robust-accuracy", "0.5", *where]
+    status, _, errors = greenfly(*command)
+    assert (status, "--unlabelled" in errors) == (1, True)
+    command += ["--unlabelled"]
     status, printed, _ = greenfly(*command, "--epsilon", "0", "-o", "kind", "--json")
     assert (status, json.loads(printed)["worst_case"]["robust_accuracy"]) == (0, 1)
     assert {path.name for path in (tmp_path / "kind").iterdir()} == {

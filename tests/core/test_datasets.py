@@ -16,7 +16,7 @@ from greenfly.schemas.builtin import FLOWER_CNN, INCEPTION_V3
 from greenfly.schemas.evaluation_requests import EvaluationRequest
 from greenfly.settings import Settings
 from tests.support.datasets import zipped
-from tests.support.photos import pixels_of
+from tests.support.photos import jpeg, pixels_of
 
 LITTER = ["__MACOSX/roses/._a.jpg", "roses/._a.jpg", ".DS_Store", "roses/Thumbs.db", "tulips/desktop.ini"]
 CLEAN_TABLE = "file,label\na.jpg,rose\nb.jpg,tulip\n"
@@ -65,7 +65,7 @@ def test_what_is_left_out_is_listed():
 
 def test_a_limit_takes_from_each_class_in_turn():
     names = [f"{folder}/{index}.jpg" for folder in ("roses", "tulips") for index in range(5)]
-    assert [label for _, label in manifest(names, limit=4).images] == [2, 2, 4, 4]
+    assert [label for _, label in manifest(dict.fromkeys(names, jpeg()), limit=4).images] == [2, 2, 4, 4]
 
 
 @pytest.mark.parametrize(

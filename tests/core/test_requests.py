@@ -25,7 +25,7 @@ def test_epsilon_is_a_whole_number_of_levels(text):
 
 @pytest.mark.parametrize(("text", "levels"), [("0.03", 7), ("0.05", 12), ("0.3", 76), ("0.0039", 1), ("0.1", 25)])
 def test_usual_decimals_keep_working_and_are_shown_as_used(text, levels):
-    assert settings(resolved(attack="pgd", epsilon=text), ["epsilon"]) == [f"epsilon {levels}/255"]
+    assert settings(resolved(attack="pgd", epsilon=text), ["epsilon"]) == [f"ε {levels}/255"]
 
 
 def test_a_stored_default_just_short_of_a_level_still_opens():

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from greenfly.schemas.requests import tidy_fields
 from greenfly_cli.local import evaluate_here
 
 
@@ -22,9 +23,9 @@ class Workplace:
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             (self.path / name).write_bytes(content.encode() if isinstance(content, str) else content)
 
-    def evaluate(self, attacks=("fgsm",), output="out", **fields):
-        fields |= {"model": "mine", "attacks": json.dumps(attacks)}
-        return evaluate_here(self.path / "set", None, fields, self.path / output, lambda done, total: None)
+    def evaluate(self, attacks=("fgsm",), output="out", watch=lambda done, total: None, **fields):
+        fields = tidy_fields(fields.items()) | {"model": "mine", "attacks": json.dumps(attacks)}
+        return evaluate_here(self.path / "set", None, fields, self.path / output, watch)
 
 
 @pytest.fixture

@@ -1,8 +1,11 @@
 import io
 import math
+import os
 import re
+import shutil
 import statistics
 import zipfile
+from pathlib import Path
 
 import pytest
 from scipy.stats import binomtest
@@ -62,7 +65,13 @@ def test_the_figures_are_true_of_the_files(service, stock, labelled):
             binomtest(len(sizes), 8).proportion_ci(method="wilson"), abs=1e-4
         )
     assert 0 < result["attacks"][1]["success_rate"] < result["attacks"][2]["success_rate"] == 1
-    assert (result["worst_case"]["robust_accuracy"], result["warnings"]) == (0, [])
+    for threat in result["threats"]:
+        fallen = {row["file"] for row in rows if float(row[f"distance_{threat['norm']}"] or "inf") <= threat["epsilon"]}
+        assert threat["robust_accuracy"] == (10 - len(fallen)) / 10
+        assert threat["interval"] == pytest.approx(
+            binomtest(10 - len(fallen), 10).proportion_ci(method="wilson"), abs=1e-4
+        )
+    assert (len(result["threats"]), result["warnings"], result["provenance"]["dataset_name"]) == (2, [], "upload")
 
     report = service.http.get(result["files"]["report.html"]).text
     assert "80.0%" in report
@@ -97,7 +106,8 @@ def test_masked_gradients_raise_warnings_and_names_stay_text(local):
     names = ["=1+1.png", "<script>x.png"]
     files = dict(zip(names, crops(2), strict=True)) | {"<i>broken.png": b"?"}
     result = evaluate(local, files, [{"attack": "bim", "epsilon": 0.6}], model="masked").json()["result"]
-    assert ["zero gradient" in result["warnings"][0], "huge ε" in result["warnings"][1]] == [True, True]
+    for words, warning in zip(["were skipped", "zero gradient", "huge ε"], result["warnings"][:3], strict=True):
+        assert words in warning
     assert {row["file"] for row in table_of(local, result)} == {"'=1+1.png", "<script>x.png", "<i>broken.png"}
     assert "&lt;i&gt;broken.png" in local.http.get(result["files"]["report.html"]).text
 
@@ -122,7 +132,7 @@ def test_fgsm_beating_pgd_raises_a_warning():
         ([{"\ud800": 1, " \ud800": 1}], "given twice"),
         ([{"label": 1}], "labels come from the dataset"),
         ([{"target": "random:5"}], "1 to 4 other classes"),
-        ([{"attack": "pgd", "epsilon": [1]}], "epsilon should be"),
+        ([{"attack": "pgd", "epsilon": [[1]]}], "epsilon should be"),
     ],
 )
 def test_a_wrong_attack_list_is_refused(local, attacks, words):
@@ -155,3 +165,17 @@ def test_shards_spread_over_workers_and_none_is_redone_after_a_crash(tmp_path):
         result = stack.job(job_id, wait=100)["result"]
         assert (result["images"], len(table_of(stack, result))) == (215, 215)
         assert [stack.logs().count(f"{shard} running") for shard in finished] == [1] * len(finished)
+
+
+@pytest.mark.slow
+def test_a_shard_is_retried_through_an_outage_of_the_file_store(tmp_path):
+    shutil.copy(Path(__file__).parents[1] / "support/flaky_store.py", tmp_path / "sitecustomize.py")
+    path = os.pathsep.join([str(tmp_path), os.environ.get("PYTHONPATH", "")])
+    with Stack(tmp_path, files_url=f"flaky://{tmp_path}/files", PYTHONPATH=path, batch_size=2) as stack:
+        job_id = evaluate(stack.ready(), unlabelled(20), [{"attack": "ddn", "steps": 20}], ASYNC).json()["id"]
+        stack.under_way(job_id)
+        (tmp_path / "outage").touch()
+        wait_until(lambda: "has to wait for its store" in stack.logs())
+        (tmp_path / "outage").unlink()
+        result = stack.job(job_id, wait=90)["result"]
+    assert (result["images"], result["skipped"]) == (20, [])

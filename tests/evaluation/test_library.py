@@ -54,7 +54,11 @@ def test_images_alone_are_labelled_by_the_model_and_a_bar_shows_progress(capsys)
 def test_the_result_and_its_files_are_the_commands(here, tmp_path):
     def timeless(result):
         return result.model_dump(
-            exclude={"labels": True, "attacks": {"__all__": {"seconds": True, "request": {"model"}}}}
+            exclude={
+                "labels": True,
+                "provenance": True,
+                "attacks": {"__all__": {"seconds": True, "request": {"model"}}},
+            }
         )
 
     names = list("abcdefghijkl")
@@ -86,7 +90,7 @@ def test_the_result_and_its_files_are_the_commands(here, tmp_path):
         ((IMAGES[:, 0], LABELS), {}, "N×C×H×W"),
         ([(IMAGES[0], 0), (IMAGES[0, :, :4], 0)], {}, "one size"),
         ([{"x": IMAGES[0], "y": 0}], {}, "keys image and label"),
-        (IMAGES, {"epsilon": 0.1}, "does not take 'epsilon'"),
+        (IMAGES, {"epsilons": 0.1}, "does not take 'epsilons'"),
         (IMAGES, {"attacks": ["pgdd"]}, "no attack 'pgdd'"),
         (IMAGES, {"attacks": [{"attack": "pgd", "epsilon": object()}]}, "names, numbers and text"),
         (IMAGES, {"attacks": [{"transfer_to": "other"}]}, "no transfer_to"),

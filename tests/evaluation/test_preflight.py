@@ -1,8 +1,10 @@
 """Clean accuracy equals that of the user's own loop, or the evaluation stops and names the cause."""
 
+import struct
+
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
 from greenfly.errors import GreenflyError
 from greenfly.schemas.builtin import FLOWER_CNN
@@ -99,3 +101,20 @@ def test_the_service_stops_likewise(local, stock):
     job = evaluate(local, files, ["fgsm"]).json()
     assert (job["status"], job["error"]["status"], "--first-label 1" in job["error"]["detail"]) == ("failed", 422, True)
     assert evaluate(local, files, ["fgsm"], first_label=1).json()["result"]["clean_accuracy"] == 1
+
+
+def test_your_own_model_sees_a_photos_stored_colours(here):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    darkening = profile.replace(struct.pack(">i", 0x26666), struct.pack(">i", 0x50000))  # Its gamma, from 2.4 to 5.
+    here.write({"set/5/a.png": saved(Image.new("RGB", (8, 8), (110,) * 3), icc_profile=darkening)})
+    assert here.evaluate().clean_accuracy == 1
+    here.model('decoding = "displayed"')
+    assert here.evaluate().clean_accuracy == 0
+
+
+def test_transparency_that_the_users_loader_drops_stops_with_the_line_to_add(here):
+    for label in range(12):
+        here.write({f"set/{label}/a.png": saved(Image.new("RGBA", (8, 8), (*[10 + 20 * label] * 3, 0)))})
+    here.model(stated := "resize = 8\nmean = 0\nstd = 1\n")
+    here.model(stated + advised_lines(here))
+    assert here.evaluate().clean_accuracy == 1

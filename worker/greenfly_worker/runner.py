@@ -25,6 +25,7 @@ from greenfly_worker.warm_up import warm_up
 _LOOK_FOR_SHORTER_SECONDS = 0.05
 _OUTAGE_PAUSE_SECONDS = 0.5
 _RELEASE_MEMORY_SECONDS = 15
+_STORE_PAUSES_SECONDS = (0.5, 1, 2, 4, 8, 15)  # Before each new try of a job whose store has failed.
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ class Runner:
                 with suppress(GreenflyError):  # Then the sweep sees to it.
                     gather(self._jobs, record.folder)
 
-    def _attempt(self, batch: list[LeasedJob]) -> None:
+    def _attempt(self, batch: list[LeasedJob], faults: int = 0) -> None:
         """Runs a batch and stores its results. After an error it retries each half, so that a bad job fails alone."""
         try:
             outputs = self._compute(batch)
@@ -76,6 +77,12 @@ class Runner:
             if is_device_fault(error):
                 log.exception("job=%s broke the device; the worker has to restart", first.id)
                 raise SystemExit(1) from None
+            passing = isinstance(error, Unavailable | OSError) and getattr(error, "field", None) != "model"
+            if passing and faults < len(_STORE_PAUSES_SECONDS):
+                log.warning("job=%s has to wait for its store: %s", first.id, error)
+                self.stopping.wait(_STORE_PAUSES_SECONDS[faults])
+                self._attempt(batch, faults + 1)
+                return
             size = sizes[first.model] if first.parent and out_of_memory else len(batch)  # A shard batches by itself.
             if size == 1:
                 self._fail(batch[0], error)
@@ -89,7 +96,7 @@ class Runner:
             return
         # Outside the handler, whose traceback holds on to the failed batch's tensors.
         for half in filter(None, (batch[: len(batch) // 2], batch[len(batch) // 2 :])):
-            self._attempt(half)
+            self._attempt(half, faults)
 
     def _compute(self, batch: list[LeasedJob]) -> list[tasks.Output]:
         """Returns the batch's outputs, or none if it was handed back or is no longer wanted."""

@@ -56,7 +56,9 @@ def shard(models: ModelCache, backend: Backend, batch: list[Record]) -> Steps[li
 def sum_up(models: ModelCache, backend: Backend, batch: list[Record]) -> Steps[list[Output]]:
     folders = [each.output_folder for each in backend.store.scan(f"shards:{batch[0].id}")]
     with _evaluation_of(batch[0], models, backend) as evaluation:
-        result = yield from summarise(evaluation, backend.files, folders, batch[0].output_folder)
+        result = yield from summarise(
+            evaluation, models.get(batch[0].model), backend.files, folders, batch[0].output_folder
+        )
     return [Output(evaluation.request, result)]
 
 

@@ -33,6 +33,7 @@ function facts(result) {
     ],
     result.success_rate !== null && [`Fooled in ${percent(result.success_rate)} of draws`, "The defence is random, so the image was tried 100 times."],
     unaware && [`Unaware of the defence: ${unaware.success ? "fooled" : "not fooled"}`, "The same attack, made without knowing of the defence."],
+    result.success && result.confidence_reached === false && ["The confidence was missed", `The model is fooled by only ${figure(result.margin)} logits. More steps may help.`],
     result.zero_gradient && ["The gradient was zero", "The model hides its gradient, so a failure proves nothing."],
     ...result.transfers.map((each) => [
       `${each.transferred ? "Transfers" : "Does not transfer"} to ${each.model}`,

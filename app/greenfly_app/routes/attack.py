@@ -41,7 +41,7 @@ async def attack(
     key: RetryKey = None,
 ) -> Response:
     """Makes an adversarial PNG from a photo. Only `image` is needed; GET /attacks has the defaults and ranges."""
-    async with read_form(request, "image") as (file, fields):
+    async with read_form(request, "image") as (upload, fields):
 
         def resolve() -> tuple[AttackRequest, Preprocessing]:
             describe = cache(service.registry.describe)
@@ -49,7 +49,7 @@ async def attack(
             return resolved, describe(resolved.model).input
 
         resolved, spec = await once_loaded(resolve)
-        png = await original_png(service, file, spec, resolved.bit_depth, resolved.full_size)
+        png = await original_png(service, upload.file, spec, resolved.bit_depth, resolved.full_size)
     record = await run_in_threadpool(submit, service.jobs, new_record("attack", owner, resolved), {ORIGINAL: png}, key)
     record = await service.waiters.until_ended(record, preferred_wait(prefer, WAIT_SECONDS))
     return await run_in_threadpool(job_response, record, service.files if inline else None, submitted=True)
@@ -58,12 +58,12 @@ async def attack(
 @router.post("/predict", response_model=Predictions, openapi_extra=form_body(_PHOTO, fields_of(PredictFields)))
 async def predict(request: Request, service: TheService, owner: Owner) -> Response:
     """The model's top five classes, after the same preprocessing as an attack."""
-    async with read_form(request, "image") as (file, fields):
+    async with read_form(request, "image") as (upload, fields):
         resolved = validate(PredictFields, fields, "/predict")
         model = await once_loaded(lambda: service.registry.describe(resolved.model))
         if not await run_in_threadpool(service.registry.workers):
             raise Unavailable("No worker is running. Start one with `greenfly worker`.")
-        png = await original_png(service, file, model.input, resolved.bit_depth)
+        png = await original_png(service, upload.file, model.input, resolved.bit_depth)
     record = await run_in_threadpool(submit, service.jobs, new_record("predict", owner, resolved), {ORIGINAL: png})
     record = await service.waiters.until_ended(record, WAIT_SECONDS)
     if record.result:

@@ -2,6 +2,7 @@
 
 import io
 from functools import cache
+from pathlib import PureWindowsPath
 
 from fastapi import APIRouter, Depends, Request, Response
 from starlette.concurrency import run_in_threadpool
@@ -9,12 +10,12 @@ from starlette.concurrency import run_in_threadpool
 from greenfly.datasets.files import Archive
 from greenfly.datasets.idx import unpacked
 from greenfly.datasets.manifest import DATASET, MANIFEST, make_manifest
-from greenfly.errors import InvalidInput
+from greenfly.errors import InvalidInput, as_unicode
 from greenfly.jobs.kinds import new_record
 from greenfly.jobs.record import Record
 from greenfly.jobs.submissions import submit
-from greenfly.schemas.evaluation_requests import EvaluationFields, resolve_evaluation
-from greenfly.schemas.fields import fields_of
+from greenfly.schemas.evaluation_requests import resolve_evaluation
+from greenfly.schemas.fields import evaluation_form_fields
 from greenfly.schemas.replies import Job, Progress
 from greenfly_app.context import Owner, Prefer, RetryKey, TheService, refuse_fields_in_query
 from greenfly_app.openapi import form_body
@@ -34,13 +35,14 @@ router = APIRouter(tags=["evaluations"], dependencies=[Depends(refuse_fields_in_
     "/evaluations",
     response_model=Job,
     responses={202: {"model": Job, "description": "Not ended yet; follow Location."}},
-    openapi_extra=form_body(_FILES, fields_of(EvaluationFields)),
+    openapi_extra=form_body(_FILES, evaluation_form_fields()),
 )
 async def evaluate(
     request: Request, service: TheService, owner: Owner, prefer: Prefer = None, key: RetryKey = None
 ) -> Response:
     """Runs a list of attacks over a dataset, spread over all workers."""
-    async with read_form(request, "dataset", optional_file="labels") as (file, fields):
+    async with read_form(request, "dataset", optional_file="labels") as (upload, fields):
+        file = upload.file
         labels = fields.pop("labels", None)
         if isinstance(labels, str):
             raise InvalidInput("labels came as text. Send it as a file: curl -F labels=@labels.csv.", "labels")
@@ -51,6 +53,7 @@ async def evaluate(
             manifest = make_manifest(
                 unpacked(Archive(file, service.settings)), describe(resolved.model), resolved, labels
             )
+            manifest.name = as_unicode(PureWindowsPath(upload.filename or "").name)[:200]
             size = {"progress": Progress(total=len(manifest.images)), "shards": manifest.shard_count}
             inputs = {DATASET: file, MANIFEST: io.BytesIO(manifest.model_dump_json().encode())}
             return submit(service.jobs, new_record("evaluation", owner, resolved, **size), inputs, key)

@@ -20,10 +20,11 @@ from greenfly.client.example import Example
 from greenfly.client.transport import Transport, error_of
 from greenfly.datasets.files import Folder, is_read
 from greenfly.descriptions import ModelDescription
-from greenfly.errors import GreenflyError
-from greenfly.imaging.photos import as_displayed
+from greenfly.errors import GreenflyError, as_unicode
+from greenfly.imaging.photos import decoded
 from greenfly.imaging.pixels import as_pixels, encode_png
 from greenfly.imaging.preprocessing import preprocess
+from greenfly.schemas.comparisons import Comparison
 from greenfly.schemas.evaluation_results import EvaluationResult
 from greenfly.schemas.parameters import plain_name
 from greenfly.schemas.replies import ADVERSARIAL_JPEG, ENDED, AttackResult, Job, Prediction, Predictions
@@ -87,14 +88,25 @@ class Client:
         """
         if not isinstance(dataset, Folder) and Path(dataset).is_dir():
             dataset = Folder(Path(dataset))
+        name = dataset.own_name if isinstance(dataset, Folder) else as_unicode(Path(dataset).name)
         with ExitStack() as opened:
             upload = _zipped(dataset) if isinstance(dataset, Folder) else Path(dataset).open("rb")  # noqa: SIM115
-            files: dict[str, Any] = {"dataset": opened.enter_context(upload)}
+            files: dict[str, Any] = {"dataset": (name or "dataset", opened.enter_context(upload))}
             files |= {"labels": Path(labels).read_bytes()} if labels else {}
             listed = attacks if attacks is None or isinstance(attacks, str) else json.dumps(attacks)
             job = self._run("/evaluations", files, fields | {"attacks": listed}, timeout, watch)
         assert isinstance(job.result, EvaluationResult)
         return job.result
+
+    def compare(self, a: str | EvaluationResult, b: str | EvaluationResult) -> Comparison:
+        """Says which of two evaluations on this server, `a` or `b`, shows the more robust model.
+
+        Each is a job's id, or the result that `evaluate` returned.
+        """
+        ids = [each if isinstance(each, str) else each.files["report.html"].split("/")[-2] for each in (a, b)]
+        return Comparison.model_validate_json(
+            self._transport.json("GET", "/comparisons", params={"a": ids[0], "b": ids[1]})
+        )
 
     def download(self, link: str, path: str | os.PathLike[str]) -> None:
         """Writes the file at `link`, one of a result's `files`, to `path`. It appears only once it is whole."""
@@ -135,11 +147,12 @@ class Client:
         if not isinstance(image, Image.Image):
             return image if isinstance(image, bytes) else Path(image).read_bytes()
         shared = validate(PredictFields, tidy_fields((name, fields.get(name)) for name in ("model", "bit_depth")))
-        photo = as_displayed(image, shared.bit_depth)
-        if plain_name(fields.get("resolution")) == "original" or self._description(shared.model).input.always_resize:
+        spec = self._description(shared.model).input
+        photo = decoded(image, shared.bit_depth, spec.decoding)
+        if plain_name(fields.get("resolution")) == "original" or spec.always_resize:
             return encode_png(as_pixels(photo))
         # Far quicker than encoding all of it, and the server would do the same.
-        return encode_png(preprocess(photo, self._description(shared.model).input))
+        return encode_png(preprocess(photo, spec))
 
     def _run(
         self, path: str, files: Mapping[str, Any], fields: Mapping[str, Value], timeout: float, watch: Watch | None

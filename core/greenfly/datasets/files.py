@@ -1,18 +1,21 @@
 """The files of a ZIP or a folder. An archive is read in place, and never unpacked."""
 
+import errno
 import io
 import re
+import time
 import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
 from greenfly.descriptions import Preprocessing
-from greenfly.errors import GreenflyError, InvalidInput, TooLarge, as_unicode
-from greenfly.imaging.photos import read_original
+from greenfly.errors import GreenflyError, InvalidInput, TooLarge, Unavailable, UnsupportedFormat, as_unicode
+from greenfly.imaging.photos import open_photo, read_original
 from greenfly.imaging.pixels import Pixels
 from greenfly.settings import MEGABYTE, Settings
 
@@ -23,6 +26,11 @@ _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 # Real images barely shrink in an archive, so one that expands this much and this far is not a dataset.
 _MAX_EXPANSION, _HARMLESS_BYTES = 100, 256 * MEGABYTE
 _DIRECTORY_BYTES_PER_FILE = 400
+_PAUSES_SECONDS = (0.05, 0.25, 1)  # Before each new try of a file whose store has failed.
+_THE_FILES_OWN_FAULTS = (errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ENOTDIR, errno.ELOOP)
+
+BadFile = (InvalidInput, TooLarge, UnsupportedFormat)
+"""The errors for which a file is skipped. A fault of the store that holds it is none of them."""
 
 
 def is_image_name(name: str) -> bool:
@@ -50,13 +58,22 @@ class Dataset(ABC):
     def _open(self, name: str) -> IO[bytes]: ...
 
     def read(self, name: str) -> bytes:
+        for pause in _PAUSES_SECONDS:
+            with suppress(Unavailable):
+                return self._read_once(name)
+            time.sleep(pause)
+        return self._read_once(name)
+
+    def _read_once(self, name: str) -> bytes:
         limit = int(self.settings.max_upload_mb * MEGABYTE)
         try:
             with self._open(name) as file:
                 content = b"".join(islice(iter(partial(file.read, MEGABYTE), b""), limit // MEGABYTE + 1))
-        except GreenflyError:
+        except (GreenflyError, MemoryError):
             raise
         except Exception as error:  # Each decompressor has its own exception types.
+            if isinstance(error, OSError) and error.errno not in _THE_FILES_OWN_FAULTS:
+                raise _unavailable(error) from error
             raise InvalidInput(f"The file cannot be read: {getattr(error, 'strerror', None) or error}") from error
         if len(content) > limit:
             raise TooLarge(f"The file is over the limit of {self.settings.max_upload_mb:g} MB.")
@@ -64,6 +81,25 @@ class Dataset(ABC):
 
     def pixels(self, name: str, spec: Preprocessing, full_size: bool = False, bit_depth: int | None = None) -> Pixels:
         return read_original(io.BytesIO(self.read(name)), spec, self.settings, full_size, bit_depth)
+
+    def fault_of(self, name: str, bit_depth: int | None) -> str | None:
+        """Returns the reason why an image has to be skipped, if there is one."""
+        try:
+            open_photo(io.BytesIO(self.read(name)), self.settings.max_megapixels, bit_depth, draft=True)
+        except BadFile as error:
+            return reason_to_skip(name, error)
+        return None
+
+
+def reason_to_skip(name: str, error: GreenflyError) -> str:
+    """Returns what is wrong with a file, and raises if that is the request's fault instead."""
+    if error.field == "bit_depth":
+        raise InvalidInput(f"{name}: {error.detail}", error.field)
+    return error.detail
+
+
+def _unavailable(error: Exception) -> Unavailable:
+    return Unavailable(f"The dataset cannot be read just now: {getattr(error, 'strerror', None) or error}.")
 
 
 class Folder(Dataset):
@@ -90,7 +126,7 @@ def _files(folder: Path, leave_out: Path | None, above: set[Path]) -> Iterable[P
 
 
 class _BoundedReads:
-    """Stops an endless list of entries, which `ZipFile` reads in one call, before it is parsed."""
+    """Tells the store's faults from the archive's, and stops an endless list of entries before it is parsed."""
 
     def __init__(self, file: IO[bytes], most_files: int) -> None:
         self._file, self._most_files = file, most_files
@@ -98,7 +134,10 @@ class _BoundedReads:
     def read(self, size: int = -1) -> bytes:
         if size > max(self._most_files * _DIRECTORY_BYTES_PER_FILE, 2 * MEGABYTE):
             raise TooLarge(f"The archive lists more than the limit of {self._most_files:,} files.", "dataset")
-        return self._file.read(size)
+        try:
+            return self._file.read(size)
+        except Exception as error:  # Each file store has its own exception types.
+            raise _unavailable(error) from error
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._file, name)

@@ -22,6 +22,7 @@ _MOST_BYTES = 1024 * MEGABYTE
 class IdxFiles(Dataset):
     def __init__(self, around: Dataset, name: str) -> None:
         super().__init__(around.settings)
+        self.own_name = around.own_name
         partner = re.compile(re.escape(IDX_IMAGES.sub("", name)) + r"labels[-.]idx1[-.]ubyte(\.gz)?", re.IGNORECASE)
         if not (labels := next(filter(partner.fullmatch, around.names), None)):
             raise InvalidInput(f"{name} has no labels-idx1-ubyte file beside it.", "dataset")

@@ -4,7 +4,8 @@ import math
 import os
 import random
 from collections import defaultdict
-from itertools import chain, zip_longest
+from collections.abc import Callable
+from itertools import chain, islice, zip_longest
 
 from pydantic import BaseModel
 
@@ -15,6 +16,7 @@ from greenfly.descriptions import ModelDescription
 from greenfly.errors import InvalidInput
 from greenfly.schemas.evaluation_requests import EvaluationRequest
 from greenfly.schemas.evaluation_results import LabelSource, Skipped
+from greenfly.schemas.formatting import counted
 
 DATASET, MANIFEST = "dataset.zip", "manifest.json"
 
@@ -22,10 +24,12 @@ _MAX_SHARDS = 256
 _VALUES_IN_A_SHARD = 8 * 3 * 299 * 299  # A few seconds of work: little to lose in a crash, and easy to spread.
 _MOST_IN_A_SMALL_SHARD = 256
 _SAMPLE = 500
+_NOT_AN_IMAGE = "It is not an image, going by its extension."
 
 
 class Manifest(BaseModel):
     version: int = 2  # Version 1 has no sample, and its archive's unflagged names are in code page 437.
+    name: str = ""
     labels: LabelSource
     enclosing: str  # Folders around everything, which reported names leave out.
     images: list[tuple[str, int | None]]
@@ -33,6 +37,10 @@ class Manifest(BaseModel):
     shard_size: int
     sample: list[tuple[str, int]] = []  # Of the whole dataset, in random order, for the checks before the first attack.
     readings: list[Reading] = []
+
+    @property
+    def skipped_images(self) -> list[Skipped]:
+        return [each for each in self.skipped if each.reason != _NOT_AN_IMAGE]
 
     @property
     def shard_count(self) -> int:
@@ -53,9 +61,15 @@ def make_manifest(
     names = [name.removeprefix(enclosing) for name in found]
     labels = LabelFinder(dataset, enclosing, names, model, request.first_label, bool(request.unlabelled)).find(table)
     classes = labels.by_file()
+    if request.gate and labels.source == "model" and not request.unlabelled:
+        raise InvalidInput(
+            "The dataset has no labels, so a gate would only measure the model's agreement with itself. Add labels, "
+            "or accept that with --unlabelled.",
+            "unlabelled",
+        )
 
     others = [name for name in dataset.names if not is_image_name(name) and name != labels.table]
-    reasons = {name.removeprefix(enclosing): "It is not an image, going by its extension." for name in others}
+    reasons = {name.removeprefix(enclosing): _NOT_AN_IMAGE for name in others}
     reasons |= dict.fromkeys(labels.missing, "The labels file names it, but the dataset does not hold it.")
     if labels.source != "model":
         why = "The labels file gives it no label." if labels.source == "csv" else "It is outside the class folders."
@@ -64,11 +78,42 @@ def make_manifest(
     if not images:
         raise InvalidInput("The labels file gives no image a label.", "labels")
 
-    manifest = manifest_of(images, labels.source, model, request.limit)
+    if request.limit and request.limit < len(images):
+        images = _first_readable(
+            images, request.limit, lambda name: dataset.fault_of(enclosing + name, request.bit_depth), reasons
+        )
+    manifest = manifest_of(images, labels.source, model, None)
+    manifest.name = dataset.own_name
     manifest.enclosing, manifest.readings = enclosing, other_readings(labels, model, request.first_label)
     manifest.skipped = [Skipped(file=name, reason=reason) for name, reason in sorted(reasons.items())]
     manifest.sample = random.Random(0).sample(sorted(classes.items()), min(len(classes), _SAMPLE))
+    check_skipped(request, len(manifest.skipped_images), manifest.skipped_images)
     return manifest
+
+
+def check_skipped(request: EvaluationRequest, count: int, examples: list[Skipped]) -> None:
+    """Raises if `count` skipped images are more than the `request` allows."""
+    if request.max_skipped is not None and count > request.max_skipped:
+        raise InvalidInput(
+            f"{counted(count, 'image')} had to be skipped, such as {examples[0].file}: {examples[0].reason} "
+            f"The figures would leave them out. Mend them, or allow that with --max-skipped {count}.",
+            "max_skipped",
+        )
+
+
+def _first_readable(
+    images: list[tuple[str, int | None]], count: int, fault_of: Callable[[str], str | None], reasons: dict[str, str]
+) -> list[tuple[str, int | None]]:
+    """Returns `count` images from each class in turn, and adds the unreadable ones that it passes to `reasons`."""
+
+    def readable(image: tuple[str, int | None]) -> bool:
+        if fault := fault_of(image[0]):
+            reasons[image[0]] = fault
+        return not fault
+
+    if not (chosen := list(islice(filter(readable, _in_turn(images)), count))):
+        raise InvalidInput(f"No image could be read. {images[0][0]}: {reasons[images[0][0]]}", "dataset")
+    return chosen
 
 
 def manifest_of(

@@ -8,7 +8,7 @@ from typing import IO
 
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from greenfly.descriptions import Preprocessing
+from greenfly.descriptions import Decoding, Preprocessing
 from greenfly.errors import GreenflyError, InvalidInput, TooLarge, UnsupportedFormat
 from greenfly.imaging.depth import colour_to_eight_bits, deep_colour_order, grey_to_eight_bits
 from greenfly.imaging.pixels import Pixels, as_pixels
@@ -26,15 +26,23 @@ def read_original(
 ) -> Pixels:
     """Returns the pixels that an attack starts from: the model's input or, at `full_size`, the whole photo."""
     if not full_size:
-        return preprocess(open_photo(file, settings.max_megapixels, bit_depth), spec)
+        return preprocess(open_photo(file, settings.max_megapixels, bit_depth, spec.decoding), spec)
     limit = min(settings.max_megapixels, settings.max_original_megapixels)
-    return as_pixels(in_channels(open_photo(file, limit, bit_depth, " for resolution=original"), spec))
+    return as_pixels(in_channels(open_photo(file, limit, bit_depth, spec.decoding, " for resolution=original"), spec))
 
 
 def open_photo(
-    file: IO[bytes], max_megapixels: float = DEFAULT_MAX_MEGAPIXELS, bit_depth: int | None = None, purpose: str = ""
+    file: IO[bytes],
+    max_megapixels: float = DEFAULT_MAX_MEGAPIXELS,
+    bit_depth: int | None = None,
+    decoding: Decoding = "displayed",
+    purpose: str = "",
+    draft: bool = False,
 ) -> Image.Image:
-    """Returns the first frame of `file` as it looks on screen. `purpose` ends the message for one that is too large."""
+    """Returns the first frame of `file`, in 8-bit RGB.
+
+    `purpose` ends the message for one that is too large. A `draft` may be smaller, and shows whether it can be read.
+    """
     if "HEIF" in FORMATS and "HEIF" not in Image.OPEN:
         import_module("pillow_heif").register_heif_opener()
     if file.seek(0, io.SEEK_END) == 0:
@@ -47,11 +55,13 @@ def open_photo(
                 f"The image is {photo.width}×{photo.height}, over the limit of {max_megapixels:g} megapixels{purpose}.",
                 "image",
             )
+        if draft:
+            photo.draft(None, (1, 1))
         order = deep_colour_order(photo)
         photo.load()
         if order:
             colour_to_eight_bits(photo, file, order, bit_depth)
-        return as_displayed(photo, bit_depth, in_place=True)
+        return decoded(photo, bit_depth, decoding, in_place=True)
     except UnidentifiedImageError:
         raise UnsupportedFormat(
             f"The file is not an image, or its header is truncated or damaged. Send one of {', '.join(FORMATS)}"
@@ -60,22 +70,23 @@ def open_photo(
         ) from None
     except Image.DecompressionBombError as error:
         raise TooLarge(f"{error} Raise PIL.Image.MAX_IMAGE_PIXELS to read it.", "image") from None
-    except GreenflyError:
+    except (GreenflyError, MemoryError):
         raise
     except Exception as error:  # Each decoder has its own exception types for a damaged file.
         raise InvalidInput(f"The image is truncated or damaged: {error}", "image") from error
 
 
-def as_displayed(photo: Image.Image, bit_depth: int | None = None, in_place: bool = False) -> Image.Image:
-    """Returns the photo upright, in 8-bit sRGB and over white. With `in_place`, it may modify its argument."""
-    profile, tiff_tags = photo.info.get("icc_profile"), getattr(photo, "tag_v2", {})
-    photo = photo if in_place else photo.copy()
-    with suppress(Exception):  # Viewers show a photo whose EXIF block is damaged, so we do too.
-        ImageOps.exif_transpose(photo, in_place=True)
+def decoded(photo: Image.Image, bit_depth: int | None, decoding: Decoding, in_place: bool = False) -> Image.Image:
+    """Returns the photo in 8-bit RGB, as `Preprocessing.decoding` says. With `in_place`, it may modify its argument."""
+    profile = photo.info.get("icc_profile") if decoding == "displayed" else None
+    tiff_tags, photo = getattr(photo, "tag_v2", {}), photo if in_place else photo.copy()
+    if decoding != "stored":
+        with suppress(Exception):  # Viewers show a photo whose EXIF block is damaged, so we do too.
+            ImageOps.exif_transpose(photo, in_place=True)
     if photo.mode.startswith(("I", "F")):
         photo = grey_to_eight_bits(photo, tiff_tags, bit_depth)
     alpha = None
-    if photo.has_transparency_data:
+    if photo.has_transparency_data and decoding != "stored":
         grey = photo.mode in ("1", "L", "LA")
         photo = photo.convert("RGBA")
         alpha = photo.getchannel("A")

@@ -1,6 +1,7 @@
 """Turns a new record and its files into a queued job."""
 
 import hashlib
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import IO
 
@@ -12,7 +13,7 @@ from greenfly.jobs.shards import gather
 from greenfly.settings import MEGABYTE
 
 
-def submit(jobs: Lifecycle, record: Record, inputs: dict[str, IO[bytes]], retry_key: str | None = None) -> Record:
+def submit(jobs: Lifecycle, record: Record, inputs: Mapping[str, IO[bytes]], retry_key: str | None = None) -> Record:
     """Stores the `inputs` by name and queues the job. A known `retry_key` returns the earlier job instead."""
     files, contents = jobs.backend.files, hashlib.sha256()
     try:

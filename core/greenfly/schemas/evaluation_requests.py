@@ -1,6 +1,7 @@
 """Resolves an evaluation's fields, and the targets that they ask for."""
 
 import json
+import math
 import random
 import re
 from collections.abc import Mapping
@@ -10,9 +11,10 @@ from pydantic import BaseModel, Field
 
 from greenfly.descriptions import ModelDescription
 from greenfly.errors import InvalidInput
-from greenfly.schemas.parameters import AnyCase
+from greenfly.schemas.parameters import ATTACKS, DEFAULT_ATTACK, AnyCase, Auto, Budget, Iterated
 from greenfly.schemas.requests import (
     LEAST_LIKELY,
+    AttackFields,
     AttackRequest,
     Describe,
     PredictFields,
@@ -22,8 +24,10 @@ from greenfly.schemas.requests import (
     tidy_fields,
     validate,
 )
+from greenfly.schemas.threats import Threat
 
 DEFAULT_ATTACKS = "fgsm,pgd,lattice"
+_GATE_ATTACKS = "fgsm,pgd"
 ALL = "all"
 _MAX_ATTACKS = 100
 _FOR_EACH_ATTACK = {"seed", "defence", "resolution", "survive"}  # Unless it has its own.
@@ -33,15 +37,26 @@ class EvaluationFields(PredictFields):
     attacks: str = Field(
         default=DEFAULT_ATTACKS,
         description='A JSON list of objects with the fields of /attack, such as [{"attack": "pgd", "epsilon": '
-        '"4/255"}], or names with commas. A target may also be `all` or `random:N`.',
+        '"4/255"}], or names with commas. A target may also be `all` or `random:N`, and epsilon may list '
+        "several budgets with commas.",
     )
-    limit: int | None = Field(default=None, ge=1, description="Use only this many images, from each class in turn.")
+    limit: int | None = Field(
+        default=None, ge=1, description="Use only this many readable images, from each class in turn."
+    )
     first_label: int | None = Field(default=None, ge=0, le=1, description="1 if the labels' indices start at 1.")
     unlabelled: Annotated[bool | None, AnyCase] = Field(
         default=None, description="true lets the model's own predictions stand in if no labels can be used."
     )
+    gate: Annotated[bool | None, AnyCase] = Field(
+        default=None, description="true adds `auto` at each threat, and stops on skipped or unlabelled images."
+    )
+    max_skipped: int | None = Field(default=None, ge=0, description="Stop if more images are skipped; 0 for a gate.")
     resolution: Resolution = "model"
     survive: Survive = None
+
+
+_OF_ATTACKS = {name for attack in ATTACKS.values() for name in attack.model_fields} | {*AttackFields.model_fields}
+ATTACK_OPTIONS = _OF_ATTACKS - {*EvaluationFields.model_fields, "attack", "label"}
 
 
 class ListedAttack(AttackRequest):
@@ -52,6 +67,18 @@ class ListedAttack(AttackRequest):
     @property
     def has_several_targets(self) -> bool:
         return isinstance(self.target, str) and self.target != LEAST_LIKELY
+
+    def extends(self, other: "ListedAttack") -> bool:
+        """Whether this is the `other` attack with a larger budget, so that the other's examples are this one's too."""
+        own, theirs = self.parameters, other.parameters
+        if not (isinstance(own, Budget) and isinstance(theirs, Budget) and 0 < theirs.epsilon < own.epsilon):
+            return False
+        same = {"epsilon": theirs.epsilon}
+        if isinstance(own, Iterated) and isinstance(theirs, Iterated):  # The default step grows with the budget.
+            scaled = math.isclose((own.step_size or 0) / own.epsilon, (theirs.step_size or 0) / theirs.epsilon)
+            same |= {"step_size": theirs.step_size or 0} if scaled else {}
+        # A single step costs little, and can overshoot with a larger budget, which is worth seeing.
+        return own.most_gradients > 1 and self.model_dump() | same == other.model_dump()
 
     def for_image(self, file: str, label: int | None, class_count: int) -> list[AttackRequest]:
         """Returns a request for each target. Random ones depend on the name of the `file`, and not on its shard."""
@@ -76,19 +103,68 @@ class EvaluationRequest(BaseModel):
     first_label: int | None = None
     unlabelled: bool | None = None
     bit_depth: int | None = None
+    gate: bool | None = None
+    max_skipped: int | None = None
     attacks: list[ListedAttack]
 
 
 def resolve_evaluation(fields: Mapping[str, Any], describe: Describe, max_gradients: int) -> EvaluationRequest:
-    shared = validate(EvaluationFields, fields, "an evaluation")
-    model, attacks = describe(shared.model), []
-    for number, entry in enumerate(parse_attacks(shared.attacks), 1):
-        try:
-            own = shared.model_dump(include=_FOR_EACH_ATTACK) | tidy_fields(entry.items())
-            attacks.append(_resolve_one(own, model, describe, max_gradients))
-        except InvalidInput as error:
-            raise InvalidInput(f"Attack {number}: {error.detail}", "attacks") from None
-    return EvaluationRequest(**shared.model_dump(exclude={"attacks"}), attacks=attacks)
+    """Checks tidied `fields`. An attack's own, such as epsilon, goes to each listed attack that takes it."""
+    options = {name: fields[name] for name in fields if name in ATTACK_OPTIONS}
+    shared = validate(EvaluationFields, {name: fields[name] for name in fields.keys() - options}, "an evaluation")
+    model, attacks, number = describe(shared.model), list[ListedAttack](), 0
+    for_each = shared.model_dump(include=_FOR_EACH_ATTACK)
+    entries = parse_attacks(_GATE_ATTACKS if shared.gate and "attacks" not in fields else shared.attacks)
+    try:
+        for place, entry in enumerate(entries):
+            number, entries[place] = place + 1, for_each | tidy_fields(entry.items())
+        if shared.gate and not any(_takes(entry, "epsilon") for entry in entries):
+            entries.append(for_each | {"attack": Auto.name})
+        for option, value in options.items():
+            for entry in [entry for entry in entries if _takes(entry, option)] or entries:
+                entry.setdefault(option, value)
+        for place, entry in enumerate(entries):
+            number = place + 1
+            sweep = [_resolve_one(each, model, describe, max_gradients) for each in _for_each_budget(entry)]
+            attacks += sorted(sweep, key=lambda attack: getattr(attack.parameters, "epsilon", 0))
+    except InvalidInput as error:
+        raise InvalidInput(
+            f"Attack {number}: {error.detail}", error.field if error.field in options else "attacks"
+        ) from None
+    if len(attacks) > _MAX_ATTACKS:
+        raise InvalidInput(
+            f"With every budget these are {len(attacks)} attacks, over the limit of {_MAX_ATTACKS}.", "attacks"
+        )
+    request = EvaluationRequest(**shared.model_dump(exclude={"attacks"}), attacks=attacks)
+    if request.gate:
+        request.attacks += _missing_from_a_gate(attacks)
+        request.max_skipped = request.max_skipped or 0
+    return request
+
+
+def _takes(entry: dict[str, Any], option: str) -> bool:
+    attack = ATTACKS.get(str(entry.get("attack", DEFAULT_ATTACK)).lower())
+    return attack is None or option in attack.model_fields or option in AttackFields.model_fields
+
+
+def _for_each_budget(entry: dict[str, Any]) -> list[dict[str, Any]]:
+    budgets = entry.get("epsilon")
+    if isinstance(budgets, str) and not re.fullmatch("0,[0-9]+", budgets):  # That is a decimal comma.
+        budgets = budgets.split(",")
+    if not (isinstance(budgets, list) and 0 < len(budgets) <= _MAX_ATTACKS):
+        return [entry]
+    return [entry | {"epsilon": each} for each in budgets]
+
+
+def _missing_from_a_gate(attacks: list[ListedAttack]) -> list[ListedAttack]:
+    """Returns `auto`, untargeted and aware of the defence, for each threat that has no such attack yet."""
+    wanted: dict[Threat, ListedAttack] = {}
+    for attack in attacks:
+        if threat := Threat.of(attack.model_dump()):
+            parameters = Auto.model_validate({"norm": threat.scale.norm, "epsilon": threat.epsilon})
+            plain = {"target": None, "survive": None, "adaptive": True if attack.defence else None}
+            wanted.setdefault(threat, attack.model_copy(update={"parameters": parameters} | plain))
+    return [attack for attack in wanted.values() if attack not in attacks]
 
 
 def parse_attacks(text: str) -> list[dict[str, Any]]:

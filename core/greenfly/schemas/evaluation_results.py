@@ -1,14 +1,19 @@
 """An evaluation's result."""
 
+from datetime import datetime
 from html import escape
 from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, Field
 
-from greenfly.schemas.formatting import percent, settings, size
+from greenfly.schemas.formatting import counted, percent, settings, size
+from greenfly.schemas.threats import Scale, Threat
 
 RESULT_FILES = ("report.html", "images.csv", "adversarial.zip")
 RESULT_JSON = "result.json"  # Beside those in a folder; a server has the result in the job instead.
+
+UNFINISHED = "unfinished-evaluation"  # The folder from which an interrupted one resumes.
+_TELLING = ("epsilon", "target", "defence", "survive")
 
 LabelSource = Literal["folders", "csv", "data", "model"]
 
@@ -27,7 +32,7 @@ class Case(BaseModel):
 
 
 class CurvePoint(BaseModel):
-    """Counting only the successes whose norm is at most `epsilon`."""
+    """Counting only the changes whose norm is at most `epsilon`."""
 
     epsilon: float
     success_rate: float
@@ -41,7 +46,7 @@ class AttackSummary(Case):
     attacked: int = Field(description="The correctly classified images, less any of the target's own class.")
     success_interval: tuple[float, float] | None = Field(description="Wilson's, at 95%.")
     clean_accuracy: float = Field(description="With this attack's defence.")
-    robust_accuracy: float = Field(description="Over all images: correct, and not fooled.")
+    robust_accuracy: float = Field(description="Over all images: correct, attacked, and correct in each of its files.")
     norm: str
     mean_norm: float | None
     median_norm: float | None
@@ -50,15 +55,79 @@ class AttackSummary(Case):
     least_likely: Case | None = Field(description="With several targets: the hardest one for each image.")
     unaware_success_rate: float | None = Field(description="Of an attacker who does not know of the defence.")
     transfer_rates: dict[str, float] = Field(description="For each other model, over the successes.")
+    curve: list[CurvePoint] = Field(description="An attack with a budget has points only at 0 and at that budget.")
+
+
+class OnScale(BaseModel):
+    norm: str
+    defence: str | None = None
+    resolution: str = "model"
+
+    @property
+    def scale(self) -> Scale:
+        return Scale(self.norm, self.defence, self.resolution)
+
+
+class ThreatSummary(OnScale):
+    epsilon: float = Field(description="As it was used.")
+    correct: int = Field(description="Images that are classified rightly behind this defence.")
+    robust: int | None = Field(description="Null if no untargeted attack that knows of the defence had this budget.")
+    robust_accuracy: float | None
+    interval: tuple[float, float] | None = Field(description="Wilson's, at 95%.")
+
+    @property
+    def threat(self) -> Threat:
+        return Threat(self.scale, self.epsilon)
+
+
+class Distances(OnScale):
+    """How far the images are from being misclassified, where an untargeted minimal attack measured that."""
+
+    correct: int
+    median: float | None = Field(description="Over the correct images. A failure counts as infinite, which is null.")
     curve: list[CurvePoint]
 
 
 class WorstCase(BaseModel):
-    """An image stands only if it stands against every attack."""
+    """An image counts only if it is robust to every threat or, if no attack has a budget, to every attack."""
 
     success_rate: float | None
-    robust_accuracy: float
-    curves: dict[str, list[CurvePoint]] = Field(description="For each norm, from each image's smallest success.")
+    robust_accuracy: float | None = Field(description="Null if some threat was not measured.")
+    curves: dict[str, list[CurvePoint]] = Field(description="By norm; as `l2:original` where both resolutions ran.")
+
+
+class ClassSummary(BaseModel):
+    label: str
+    images: int
+    clean_accuracy: float
+    robust_accuracy: float | None = Field(description="As in `worst_case`.")
+
+
+class Confusion(BaseModel):
+    """How many correct images of one class the smallest change found turned into another."""
+
+    label: str
+    became: str
+    images: int
+
+
+class WeakImage(OnScale):
+    file: str
+    label: str
+    became: str
+    distance: float
+
+
+class Provenance(BaseModel):
+    version: str
+    created_at: datetime
+    model: str
+    weights: str = Field(description="A SHA-256 of the weights.")
+    preprocessing: dict[str, Any]
+    assumed: list[str] = Field(description="The keys of the preprocessing that the model's entry leaves to a guess.")
+    dataset: str = Field(description="A SHA-256 of the evaluated files' contents, and of which share a label.")
+    dataset_name: str
+    device: str
 
 
 class EvaluationResult(BaseModel):
@@ -69,27 +138,63 @@ class EvaluationResult(BaseModel):
     clean_accuracy: float
     skipped: list[Skipped] = Field(description="The first thousand; images.csv has them all.")
     skipped_count: int
+    skipped_images: int = Field(default=0, description="Those of them that are named as images.")
+    threats: list[ThreatSummary] = []
+    distances: list[Distances] = []
     attacks: list[AttackSummary]
     worst_case: WorstCase
+    classes: list[ClassSummary] = []
+    confusions: list[Confusion] = []
+    weakest: list[WeakImage] = []
+    provenance: Provenance | None = Field(default=None, description="Null in a result of release 0.1.0.")
     warnings: list[str]
     files: dict[str, str] = {}
+
+    def sentences(self) -> list[str]:
+        """Returns the result in plain words: a sentence for each threat, and one for each measure of distance."""
+        right = "keep the model's own label" if self.labels == "model" else "are classified rightly"
+        opening, found = f"Of {counted(self.images, 'image')}, {{:,}} {right}".format, []
+        for each in self.threats:
+            if each.interval is None:
+                found.append(
+                    f"Robustness to changes of up to {each.threat} was not measured. That takes an untargeted attack"
+                    f"{' that knows of the defence' if each.defence else ''}."
+                )
+                continue
+            kept = f"{each.robust:,} ({100 * each.interval[0]:.0f}–{each.interval[1]:.0%})"
+            verb = "do so" if self.labels == "model" else "stay so"
+            found.append(f"{opening(each.correct)}, and {kept} {verb} under any change found of up to {each.threat}.")
+        for far in (each for each in self.distances if each.correct):
+            start = "Half of the correct images" if found else f"{opening(far.correct)}. Half of those"
+            if far.median is None:
+                found.append(f"{start} or more were not fooled by any change found{far.scale.conditions}.")
+            else:
+                found.append(
+                    f"{start} are fooled by a change of {far.scale.amount(far.median)} or less{far.scale.conditions}."
+                )
+        return found or [f"{opening(round(self.clean_accuracy * self.images))}."]
 
     def overview(self) -> list[list[str]]:
         """Returns a heading, a row for each attack and the worst case, for a terminal or a notebook."""
         rows = [["attack", "images", "success", "robust accuracy", "mean L2", "median L2", "gradients", "seconds"]]
         for attack in self.attacks:
-            words = [attack.request["attack"], attack.norm, *settings(attack.request, ("epsilon", "target", "defence"))]
+            words = [attack.request["attack"], attack.norm, *settings(attack.request, _TELLING)]
+            words += ["unaware"] * (attack.request.get("adaptive") is False)
+            words += ["full size"] * (attack.request.get("resolution") == "original")
             success = percent(attack.success_rate)
             if attack.unaware_success_rate is not None:
                 success += f" (unaware {percent(attack.unaware_success_rate)})"
             sizes = map(size, (attack.mean_l2, attack.median_l2, attack.gradients, attack.seconds))
             rows.append([", ".join(words), str(attack.attacked), success, percent(attack.robust_accuracy), *sizes])
         worst = self.worst_case
-        return [*rows, ["worst case", "", percent(worst.success_rate), percent(worst.robust_accuracy), *[""] * 4]]
+        robust = "not measured" if worst.robust_accuracy is None else percent(worst.robust_accuracy)
+        return [*rows, ["worst case", "", percent(worst.success_rate), robust, *[""] * 4]]
 
     def _repr_html_(self) -> str:
         rows = "".join(
             "<tr>" + "".join(f"<td>{escape(cell)}</td>" for cell in row) + "</tr>" for row in self.overview()
         )
-        notes = [f"{self.images} images, clean accuracy {percent(self.clean_accuracy)}.", *self.warnings]
-        return f"<table>{rows}</table>" + "".join(f"<p>{escape(note)}</p>" for note in notes)
+        above, below = (
+            "".join(f"<p>{escape(line)}</p>" for line in part) for part in (self.sentences(), self.warnings)
+        )
+        return f"{above}<table>{rows}</table>{below}"

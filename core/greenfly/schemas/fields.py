@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from greenfly.schemas.evaluation_requests import ATTACK_OPTIONS, EvaluationFields
 from greenfly.schemas.parameters import ATTACKS, Access
 from greenfly.schemas.requests import AttackFields
 
@@ -42,6 +43,10 @@ def attack_form_fields() -> list[FormField]:
             descriptions[name] = field.description
     own = [FormField(name, f"{descriptions[name]} For {', '.join(attacks)}.") for name, attacks in takers.items()]
     return fields_of(AttackFields) + own
+
+
+def evaluation_form_fields() -> list[FormField]:
+    return fields_of(EvaluationFields) + [each for each in attack_form_fields() if each.name in ATTACK_OPTIONS]
 
 
 def describe_attacks() -> list[AttackDescription]:

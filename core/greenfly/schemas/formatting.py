@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+NORM_NAMES = {"l0": "L0", "l1": "L1", "l2": "L2", "linf": "L∞"}
+
 
 def percent(share: float | None) -> str:
     return "–" if share is None else f"{share:.1%}"
@@ -18,6 +20,12 @@ def settings(request: Mapping[str, Any], names: Iterable[str]) -> list[str]:
     """Returns each of the `names` that a `request` has, with its value. An L∞ budget is in levels, as in 8/255."""
 
     def shown(name: str, value: Any) -> str:
-        return size(value, request["norm"]) if name == "epsilon" else f"{value:.4g}" if type(value) is float else value
+        if name in ("epsilon", "step_size") and "epsilon" in request:
+            return f"{'ε' if name == 'epsilon' else name} {size(value, request['norm'])}"
+        return f"{name} {value:.4g}" if isinstance(value, float) else f"{name} {value}"
 
-    return [f"{name} {shown(name, request[name])}" for name in names if name in request]
+    return [shown(name, request[name]) for name in names if name in request]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, model_validator
 
-from greenfly.descriptions import Interpolation, Sides
+from greenfly.descriptions import Decoding, Interpolation, Sides
 from greenfly.errors import InvalidInput
 from greenfly.schemas.builtin import BUILTIN_MODELS
 from greenfly.schemas.parameters import AnyCase
@@ -36,6 +36,7 @@ class ModelEntry(BaseModel):
     size: Side | tuple[Side, Side] | None = None
     resize: Sides | None = None
     always_resize: bool | None = None
+    decoding: Annotated[Decoding | None, AnyCase] = None
     channels: Literal[1, 3] | None = None
     interpolation: Annotated[Interpolation | None, AnyCase] = None
     mean: Annotated[list[float] | None, OneOrMore] = None

@@ -84,6 +84,9 @@ class AttackResult(BaseModel):
     success_rate: float | None = Field(default=None, description="Over 100 draws of a random defence.")
     already_adversarial: bool
     margin: float = Field(description="How far past the decision boundary the PNG is, in logits.")
+    confidence_reached: bool | None = Field(
+        default=None, description="With `confidence`: whether the margin is that large."
+    )
     before: list[Prediction]
     after: list[Prediction]
     norms: Norms
@@ -106,7 +109,8 @@ class AttackResult(BaseModel):
 
     @property
     def outcome(self) -> str:
-        return "already adversarial" if self.already_adversarial else "fooled" if self.success else "not fooled"
+        outcome = "already adversarial" if self.already_adversarial else "fooled" if self.success else "not fooled"
+        return f"{outcome}, confidence missed" if self.success and self.confidence_reached is False else outcome
 
 
 class Progress(BaseModel):

@@ -1,6 +1,7 @@
 """Models in one file: a `torch.export` program, TorchScript or ONNX."""
 
 import tempfile
+import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,8 @@ def _read_program(source: Source, path: Path, device: torch.device) -> None:
 
 
 def _read_torchscript(path: Path, device: torch.device) -> nn.Module:
-    network: Any = torch.jit.load(path, map_location=device).eval()
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        network: Any = torch.jit.load(path, map_location=device).eval()
     # A final softmax or sigmoid is cut off, as an `Adapter` cannot see into the graph to get at the logits.
     torch._C._jit_pass_inline(network.graph)
     node = next(network.graph.outputs()).node()
@@ -88,6 +90,9 @@ def _read_onnx(source: Source, path: Path, size: tuple[int, int] | None) -> None
         except Exception as error:  # ONNX Runtime's have no common base.
             raise InvalidInput(f"{path.name} is no .pt2, TorchScript or ONNX file that can be read ({error})") from None
         graph = onnx.load(options.optimized_model_filepath)
+    used = [each for each in graph.opset_import if each.domain in {"", *(node.domain for node in graph.graph.node)}]
+    graph.ClearField("opset_import")  # ONNX Runtime lists all that it knows, which the converter would warn of.
+    graph.opset_import.extend(used)
     given = session.get_inputs()
     if len(given) != 1 or len(given[0].shape) != 4 or given[0].type != "tensor(float)":
         raise InvalidInput(

@@ -16,7 +16,7 @@ from greenfly.schemas.model_defaults import defaults_for, overridden
 from greenfly.schemas.model_list import ModelEntry
 from greenfly_models.adapter import Adapter, Batched, Contiguous, Normalised, find_form
 from greenfly_models.checkpoints import Checkpoint, load_state, read_checkpoint
-from greenfly_models.classifier import Assumptions, check, example_images
+from greenfly_models.classifier import Assumptions, check, example_images, hash_weights
 from greenfly_models.sources.builtin import build, builtin_weights
 from greenfly_models.sources.class_names import Names, in_index_order, read_class_file, with_wordnet_ids
 from greenfly_models.sources.exports import from_export
@@ -32,6 +32,7 @@ class Stock(NamedTuple):
 
     network: nn.Module
     description: ModelDescription
+    weights: str
     assumptions: Assumptions = Assumptions()
 
 
@@ -71,9 +72,12 @@ def load_listed(name: str, entry: ModelEntry, device: torch.device) -> Stock:
         defaults=overridden(defaults_for(spec) | source.defaults, entry.defaults),
     )
     guesses = {"resize", "interpolation", "mean", *["size"] * (not source.fixed_size)} if source.guessed else set()
-    unstated = {key for key in (*guesses, "always_resize") if getattr(entry, key) is None}
+    unstated = {key for key in (*guesses, "always_resize", "decoding") if getattr(entry, key) is None}
     claimed = source.guessed or entry.classes
-    return Stock(network, description, Assumptions(frozenset(unstated | ({"order"} if claimed else set())), mean, std))
+    weights = hash_weights(owner_of(source.network), checked, example_images(spec.shape, device))
+    return Stock(
+        network, description, weights, Assumptions(frozenset(unstated | ({"order"} if claimed else set())), mean, std)
+    )
 
 
 def _source(entry: ModelEntry, state: Mapping[str, Tensor] | None, device: torch.device) -> Source:
@@ -106,7 +110,7 @@ def _source(entry: ModelEntry, state: Mapping[str, Tensor] | None, device: torch
 def _preprocessing(entry: ModelEntry, source: Source) -> dict[str, Any]:
     """Returns the source's preprocessing, changed by whatever the entry states."""
     stated = entry.model_dump(include={*Preprocessing.model_fields, "mean", "std"}, exclude_none=True)
-    own = dict(source.preprocessing)
+    own: dict[str, Any] = {"decoding": "upright"} | source.preprocessing  # The usual loaders apply no colour profile.
     if entry.resize:
         own |= {"fit": "stretch", "fill": (0, 0, 0)}
     if isinstance(entry.resize, tuple):  # As torchvision's Resize((h, w)).
