@@ -61,7 +61,8 @@ def test_a_photo_alone_fools_inception(service, stock):
 
 @pytest.mark.parametrize("attack", ATTACKS)
 @pytest.mark.parametrize("targeted", [False, True], ids=["untargeted", "targeted"])
-@pytest.mark.parametrize("model", ["flower_cnn", pytest.param("inception_v3", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("model", ["flower_cnn", "inception_v3"])
+@pytest.mark.slow
 def test_each_attack_tells_the_truth(local, stock, model, attack, targeted):
     top = local.http.post("/predict", files={"image": jpeg("coffee")}, data={"model": model}).json()["predictions"]
     fields = {"model": model, "attack": attack, "target": top[2]["index"] if targeted else ""}
@@ -115,6 +116,7 @@ def test_the_file_name_and_content_type_do_not_matter(local):
     assert plain == odd
 
 
+@pytest.mark.slow
 def test_a_48_megapixel_photo_is_seen_like_its_small_twin(local):
     uploads = [saved(photo("coffee").resize(size), "JPEG", quality=90) for size in ((8000, 6000), (800, 600))]
     large, small = (local.http.post("/predict", files={"image": each}).json()["predictions"][0] for each in uploads)
@@ -190,6 +192,7 @@ def test_the_api_process_never_loads_torch(service):
     assert "libtorch" not in maps
 
 
+@pytest.mark.slow
 def test_execute_works_on_the_openapi_page(local, page):
     page.goto(f"{local.url}/docs")
     page.click(".opblock-summary:has([data-path='/attack'])")

@@ -98,6 +98,7 @@ def test_errors_appear_beside_their_field(home):
     expect(home.locator("#photo-form .error")).to_have_count(1)
 
 
+@pytest.mark.slow
 def test_attacks_are_compared_on_a_phone_and_reopened_by_link(home, local):
     home.set_viewport_size({"width": 360, "height": 740})
     choose(home)
@@ -146,6 +147,7 @@ def test_a_dataset_is_uploaded_and_its_report_read(home):
     expect(home.frame_locator("iframe").locator(".chart")).to_have_count(2)
 
 
+@pytest.mark.slow
 def test_it_asks_for_a_key_when_one_is_needed(page, tmp_path):
     program("redis-server")
     with Stack(tmp_path, on_redis=True, workers=0, api_keys="right") as stack:

@@ -16,6 +16,7 @@ from tests.support.models import batch_for
 from tests.support.toys import SHAPE, Toy, images_of
 
 
+@pytest.mark.slow
 def test_the_attack_in_the_docs_works_as_printed(stock):
     [example] = re.findall("```python\n(.*?)```", (Path(__file__).parents[2] / "docs/development.md").read_text(), re.S)
     model, images = stock("flower_cnn"), batch_for("flower_cnn")

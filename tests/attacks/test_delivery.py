@@ -6,7 +6,7 @@ import zipfile
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
@@ -147,6 +147,7 @@ def test_a_tiny_or_thin_photo_gets_a_true_answer(name, size):
         + [{"size": (10, 14), "resize": (12, 14), "fit": fit} for fit in ("stretch", "cover", "inside")]
     ),
 )
+@example(height=5, width=5, interpolation="lanczos", steps={"size": (9, 14), "resize": 12})
 def test_the_differentiable_resize_follows_pillow(height, width, interpolation, steps):
     spec = Preprocessing(interpolation=interpolation, **steps | {"fill": (128,) * 3})
     photos = PhotoPipeline([np.full((height, width, 3), 128, np.uint8)], spec, None)
@@ -211,6 +212,7 @@ def test_the_client_keeps_a_pil_images_size_and_never_leaves_a_stale_jpeg(local,
     assert not (tmp_path / "adversarial.jpg").exists()
 
 
+@pytest.mark.slow
 def test_an_evaluation_takes_both_for_all_its_attacks_or_for_one(local, stock):
     files = {"cat.jpg": jpeg(), "cup.jpg": jpeg("coffee")}
     result = evaluate(local, files, [{"resolution": "original"}, {"attack": "pgd"}], survive="jpeg:75").json()["result"]

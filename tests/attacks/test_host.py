@@ -57,6 +57,7 @@ for setting in (
 
 
 @pytest.mark.parametrize("program", [IMPORTS, CALLS], ids=["imports", "calls"])
+@pytest.mark.slow
 def test_the_host_program_keeps_its_settings(program):
     ran = subprocess.run([sys.executable, "-c", STATE + program], capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr

@@ -81,6 +81,7 @@ def test_only_square_takes_a_model_without_gradients():
         attack(model, images_of(2), "apgd")
 
 
+@pytest.mark.slow
 def test_auto_spends_nothing_more_on_an_image_that_has_fallen():
     found = attack(Toy(shift=100 * torch.eye(5)[0]), images_of(1), "auto")
     assert 500 <= found.gradients[0] <= 610  # One run, one for each of the four rivals, and `lattice`.

@@ -107,6 +107,7 @@ def test_help_loads_nothing_heavy():
     assert not imported & {"torch", "numpy", "fastapi", "PIL", "httpx", "matplotlib"}
 
 
+@pytest.mark.slow
 def test_attack_and_evaluate_keep_the_size_and_write_jpegs(greenfly, where, tmp_path):
     options = ["--model", "flower_cnn", "--resolution", "original", "--survive", "jpeg:75", *where]
     assert not greenfly("attack", "a", "-o", "out", *options)[0]

@@ -45,6 +45,7 @@ def test_the_more_robust_model_wins_from_either_side(strong, tmp_path):
     forward.save(tmp_path)
     page = (tmp_path / "comparison.html").read_text()
     assert ("A does better on 10 images" in page, page.count("image/png"), page.count("image/svg")) == (True, 10, 2)
+    assert page.count("A: held at 5/255") == 10
 
 
 def test_a_model_never_loses_to_itself(strong):
@@ -125,6 +126,7 @@ def test_the_commands_compare_and_gate_on_a_baseline(here, monkeypatch, capfd):
     assert "holds no evaluation" in command("compare", "a", "set")[2]
 
 
+@pytest.mark.slow
 def test_the_service_compares_two_jobs(local, tmp_path):
     (dataset := tmp_path / "<b>crops.zip").write_bytes(zipped(unlabelled(10)))
     with greenfly.Client(local.url) as client:

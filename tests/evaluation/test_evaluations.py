@@ -79,6 +79,7 @@ def test_the_figures_are_true_of_the_files(service, stock, labelled):
     assert wait_until(lambda: len([path for path in (service.files / job["id"]).iterdir() if path.is_dir()]) == 1, 5)
 
 
+@pytest.mark.slow
 def test_targets_are_reported_as_average_and_least_likely_case(local):
     targets = ["all", "Random: 2", "least_likely", "cat"]
     result = evaluate(local, unlabelled(4, 32), [{"target": each} for each in targets], model="cifar10_cnn").json()[
@@ -95,6 +96,7 @@ def test_targets_are_reported_as_average_and_least_likely_case(local):
     assert result["attacks"][2]["least_likely"] is None
 
 
+@pytest.mark.slow
 def test_a_defence_shows_the_unaware_attacker_beside_the_adaptive_one(local):
     attacks = [{}, {"defence": "none"}]
     defended, plain = evaluate(local, unlabelled(6), attacks, defence="blur:1").json()["result"]["attacks"]
@@ -140,6 +142,7 @@ def test_a_wrong_attack_list_is_refused(local, attacks, words):
     assert (reply.status_code, reply.json()["field"], words in reply.json()["detail"]) == (422, "attacks", True)
 
 
+@pytest.mark.slow
 def test_short_jobs_pass_an_evaluation_and_cancelling_stops_every_shard(service):
     job_id = evaluate(service, unlabelled(100), [{"attack": "ddn", "steps": 5000}], ASYNC).json()["id"]
     wait_until(lambda: service.job(job_id)["status"] == "running")

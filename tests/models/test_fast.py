@@ -87,6 +87,7 @@ def test_any_model_can_be_accelerated(ending):
     assert isinstance(fast, Plan) == (ending == "flatten")
 
 
+@pytest.mark.slow
 def test_export_writes_the_dense_state_dict_and_never_overwrites(stock, tmp_path):
     command = [GREENFLY, "export", "flower_cnn", tmp_path / "flower_cnn.pth"]
     subprocess.run(command, check=True)
@@ -100,6 +101,7 @@ def test_export_writes_the_dense_state_dict_and_never_overwrites(stock, tmp_path
     assert "--overwrite" in subprocess.run(command, capture_output=True, text=True).stderr
 
 
+@pytest.mark.slow
 def test_flower_cnn_is_accurate(data, stock):
     correct = []
     for path in sorted(data.glob("flowers/test/*/*")):

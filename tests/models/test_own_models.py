@@ -154,6 +154,7 @@ def test_a_final_softmax_costs_neither_the_logits_nor_the_fast_path(serve, stock
     assert isinstance(served.network, Plan)
 
 
+@pytest.mark.slow
 def test_dense_flower_weights_load(serve, stock, tmp_path):
     save_file(plain_state_dict(stock("flower_cnn")), tmp_path / "dense.safetensors")
     served, images = (
@@ -163,6 +164,7 @@ def test_dense_flower_weights_load(serve, stock, tmp_path):
     assert torch.allclose(served(images), stock("flower_cnn")(images), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_timm_model_comes_with_its_own_preprocessing(serve):
     served, reference = (
         serve('timm = "resnet18.a1_in1k"'),
@@ -175,6 +177,7 @@ def test_a_timm_model_comes_with_its_own_preprocessing(serve):
     assert attack(served, image).success
 
 
+@pytest.mark.slow
 def test_a_fine_tuned_torchvision_model_comes_with_its_own_preprocessing(serve, tmp_path):
     reference = torchvision.models.resnet18(num_classes=3).eval()
     save_file(reference.state_dict(), tmp_path / "tuned.safetensors")

@@ -21,10 +21,12 @@ def mnist(data):
     return torch.from_numpy(images.copy()).permute(0, 3, 1, 2) / 255, torch.from_numpy(labels.copy())
 
 
+@pytest.mark.slow
 def test_mnist_cnn_is_accurate(stock, mnist):
     assert accuracy(stock("mnist_cnn"), *mnist) >= 0.993
 
 
+@pytest.mark.slow
 def test_ddn_training_raised_the_minimal_l2(stock, mnist):
     plain, robust = (attack(stock(name), mnist[0][:50], "ddn") for name in ("mnist_cnn", "mnist_cnn_robust"))
     assert robust.norms["l2"].median() >= 1.5 * plain.norms["l2"].median()

@@ -41,6 +41,7 @@ def plain(bars, tmp_path_factory):
     return train("mnist_cnn", bars, tmp_path_factory.mktemp("plain"), epochs=40, warn=warnings.append), warnings
 
 
+@pytest.mark.slow
 def test_the_result_has_learnt_and_can_be_served(bars, plain):
     trained, warnings = plain
     assert served(trained)(images_in(bars)).argmax(1).tolist() == [0, 1] * 4
@@ -59,6 +60,7 @@ def test_adversarial_training_takes_a_larger_perturbation_to_fool(bars, plain, t
     assert after.norms[norm].mean() > 1.15 * before.norms[norm].mean()
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_same_weights(bars, tmp_path):
     def interrupt(epochs_done, epochs, loss):
         if epochs_done > 2.5:

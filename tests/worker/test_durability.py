@@ -126,6 +126,7 @@ def test_a_job_whose_message_was_lost_still_runs(start):
     assert stack.job(job_id, wait=20)["status"] == "done"
 
 
+@pytest.mark.slow
 def test_with_no_worker_or_no_redis_the_api_says_so(start):
     stack = start(workers=0)
     assert "No worker" in wait_until(lambda: stack.http.get("/readyz")).json()["detail"]

@@ -68,6 +68,7 @@ def test_a_prediction_leaves_nothing_behind(service):
     assert service.http.get("/jobs").json() == before[1]
 
 
+@pytest.mark.slow
 def test_events_report_progress_until_the_end(service):
     job_id = service.submit(jpeg(), model="flower_cnn", attack="ddn", steps=200)
     with service.http.stream("GET", f"/jobs/{job_id}/events") as stream:
@@ -96,6 +97,7 @@ def test_retries_with_one_key_make_one_job(service):
     assert {path.name for path in set(service.files.glob("*")) - before} == job_ids
 
 
+@pytest.mark.slow
 def test_batched_jobs_keep_their_own_targets(service):
     blocker = service.submit(jpeg(), attack="pgd", steps=50)
     service.under_way(blocker)
@@ -134,6 +136,7 @@ def test_metrics_count_outcomes_and_times(service):
     assert f"job={job['id']} running" in service.logs()
 
 
+@pytest.mark.slow
 def test_two_api_processes_share_one_redis(distributed):
     api, url = distributed.start_api()
     wait_until(lambda: httpx.get(f"{url}/healthz"))

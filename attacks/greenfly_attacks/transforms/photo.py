@@ -87,7 +87,7 @@ def _span(axis: Axis, block: int) -> slice:
 def _resampling(axis: Axis, span: slice, block: int, spec: Preprocessing) -> Tensor:
     """Returns each cell's weight in each input pixel along one axis, by having Pillow resize each cell alone."""
     cells = np.eye((span.stop - span.start) // block, dtype=np.float32).repeat(block, 1)
-    cells = np.pad(cells, [(0, 0), (0, block)])  # A last, partial block has no cell.
+    cells = np.pad(cells, [(0, 0), (0, min(block, axis.own - span.stop))])  # A last, partial block has no cell.
     (first, last), box = axis.kept, (axis.seen[0] - span.start, 0, axis.seen[1] - span.start, len(cells))
     resized = Image.fromarray(cells).resize(
         (last - first, len(cells)), Image.Resampling[spec.interpolation.upper()], box

@@ -17,7 +17,7 @@ from greenfly.reports.charts import Series, accuracy_chart
 from greenfly.reports.curves import share_beyond, steps_of, wilson_interval
 from greenfly.reports.pages import render
 from greenfly.schemas.comparisons import Comparison
-from greenfly.schemas.threats import Scale
+from greenfly.schemas.threats import Scale, Threat
 
 COMPARISON_FILES = PAGE, _JSON = "comparison.html", "comparison.json"
 _MOST_PICTURES, _MOST_LISTED, _PICTURE_SIDE = 12, 500, 200
@@ -36,13 +36,14 @@ def render_comparison(pair: Pair, comparison: Comparison) -> str:
     charts = [accuracy_chart(scale, list(_series(pair, scale))) for scale in scales]
     # The images are those of the test with the strongest evidence.
     place = min(range(len(comparison.differences)), key=lambda each: comparison.differences[each].p)
+    threat = None
     if place < len(pair.threats):
         scale, (robust_a, robust_b) = pair.threats[place].scale, pair.robust(pair.threats[place])
-        change, by = robust_b.astype(float) - robust_a, f"at {pair.threats[place]}"
+        change, by = robust_b.astype(float) - robust_a, f"at {(threat := pair.threats[place])}"
     else:
         a, b = pair.distances(scale := pair.minimal[place - len(pair.threats)])
         change, by = np.subtract(b, a, out=np.zeros_like(a), where=a != b), "in distance, the largest difference first"
-    changed = {side: _changed(pair, scale, sign * change, loser) for side, sign, loser in (("A", -1, 1), ("B", 1, 0))}
+    changed = {"A": _changed(pair, scale, threat, -change, 1), "B": _changed(pair, scale, threat, change, 0)}
     return render(Path(__file__).with_name("page.html"), comparison=comparison, charts=charts, changed=changed, by=by)
 
 
@@ -67,7 +68,9 @@ def _series(pair: Pair, scale: Scale) -> Iterator[Series]:
             yield Series(f"{name}, at each budget", points, False, intervals, colour)
 
 
-def _changed(pair: Pair, scale: Scale, gains: np.ndarray, loser: int) -> tuple[int, list[Changed]]:
+def _changed(
+    pair: Pair, scale: Scale, threat: Threat | None, gains: np.ndarray, loser: int
+) -> tuple[int, list[Changed]]:
     """Returns how many images have positive `gains`, and the first of them with the `loser`'s examples."""
     run, distances = pair.runs[loser], pair.distances(scale)
     places = sorted(np.flatnonzero(gains > 0), key=lambda place: (-gains[place], run.images[place].file))
@@ -84,13 +87,11 @@ def _changed(pair: Pair, scale: Scale, gains: np.ndarray, loser: int) -> tuple[i
             )
 
     def outcome(distance: float) -> str:
-        return (
-            "not fooled"
-            if np.isinf(distance)
-            else f"fooled at {scale.amount(distance)}"
-            if distance
-            else "misclassified"
-        )
+        if threat and not threat.allows(distance):  # A larger example comes from an attack in another norm.
+            return f"held at {scale.amount(threat.epsilon)}"
+        if np.isinf(distance):
+            return "not fooled"
+        return f"fooled at {scale.amount(distance)}" if distance else "misclassified"
 
     listed = dict.fromkeys([*places[:_MOST_LISTED], *pictures])
     return len(places), [
