@@ -319,7 +319,7 @@ class Lattice(Parameters):
     norm: Annotated[Literal["l2", "linf", "l1", "l0"], NORM, AnyCase] = "l2"
     steps: Steps = 8
     max_steps: int = Field(
-        default=300, ge=1, le=1_000_000, description="Go on up to this many steps while the model is not fooled."
+        default=300, ge=1, le=1_000_000, description="Go on up to this many steps while the search has not converged."
     )
     confidence: Confidence = 0.0
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from greenfly.schemas.parameters import LEVELS
+from greenfly_attacks.methods.lattice.convergence import Convergence
 from greenfly_attacks.methods.lattice.walk import Walk, taper
 from greenfly_attacks.threats.geometry import dot, dual_norm, round_within, row_norm, unit
 
@@ -63,6 +64,8 @@ _TRIAL_STEPS, _STEPS_FOR_EACH_RIVAL = 7, 12  # The rest are for polishing.
 _TRIAL_OPENINGS = (1.2, 2.5, 1.7)
 _WEIGHT_POWER = 0.6
 _MOST_SHRINKAGE, _MOST_GROWTH = 0.6, 1.35
+_LATE_CEILING = 0.965  # Past the planned steps, only a success that counts as progress is worth trying for.
+_MOST_PROMISED = 3  # By one turn, as a multiple of the whole way. A steeper gradient holds only for a shorter step.
 
 
 def walk_by_scaling(walk: Walk, start: Tensor | None) -> Iterator[None]:
@@ -92,10 +95,10 @@ class _Descent:
     def run(
         self, schedule: _Schedule, steps: int, extra_steps: int = 0, start: Tensor | None = None, resume: bool = False
     ) -> Generator[None, None, Tensor]:
-        """Takes up to `extra_steps` more for the images that are not yet fooled. Returns the last logits."""
+        """Takes up to `extra_steps` more for the images that have not converged. Returns the last logits."""
         walk, search, best, active = self._walk, self._walk.search, self._walk.best, self._walk.active
         images, direction = (best.images, self._best_direction) if resume else (search.originals, None)
-        radius = row_norm(images - search.originals)
+        radius, convergence = row_norm(images - search.originals), Convergence(walk, steps)
         for step in range(steps + extra_steps + 1):
             share, low_precision = step / max(steps - 1, 1), 0 < step <= schedule.low_precision_share * steps
             now = search.forward(images, active, differentiable=step < steps + extra_steps, low_precision=low_precision)
@@ -105,31 +108,37 @@ class _Descent:
                 kept = walk.offer(images, size, now) | ~best.found
                 if direction is not None and not extra_steps:
                     self._best_direction = torch.where(kept, direction, self._best_direction)
+            convergence.note(step, now)
             if step >= steps:
-                active = active & ~best.found
+                active = active & ~convergence.reached(step, now, size)
                 if step == steps + extra_steps or not active.any():
                     break
 
             first, last = schedule.sharpness
             sharpness = schedule.first_sharpness if direction is None else first * (last / first) ** min(2 * share, 1)
             gradient = walk.gradient(now, active, sharpness)
-            newest = unit(gradient)
+            newest, slope = unit(gradient), dual_norm(gradient, "l2")
             if direction is None:
                 heading = direction = newest if start is None else unit(start)
-                radius = (schedule.opening * walk.whole_way / dual_norm(gradient, "l2")).clamp(1, self._longest / 16)
+                radius = (schedule.opening * walk.whole_way / slope).clamp(1, self._longest / 16)
             else:
-                weight, to_go = taper(*schedule.weight, share, _WEIGHT_POWER), walk.to_go(now)
+                weight = _MOST_PROMISED * walk.whole_way / (slope * size.clamp(min=1))
+                weight = weight.clamp_(0, taper(*schedule.weight, share, _WEIGHT_POWER))
                 direction = unit(direction.lerp(newest, weight))
-                heading = direction.sub(newest, alpha=schedule.caution * weight)
+                heading = direction.addcmul(newest, weight, value=-schedule.caution)
                 heading.addcdiv_(perturbation, size.clamp(min=1), value=schedule.stickiness * min(share, 1))
-                if step < steps:
-                    turned = round_within(search.originals, heading, size, coarse=True)
-                    to_go = to_go - schedule.trust * dot(gradient, turned.sub_(perturbation))
+                turned = round_within(search.originals, heading, size, coarse=True)
+                gain, to_go = dot(gradient, turned.sub_(perturbation)).minimum(walk.whole_way), walk.to_go(now)
+                # Past the planned steps, a failure is answered by a longer radius, and not by hope in the next turn.
+                to_go = to_go - schedule.trust * gain * ((to_go <= 0) | (step < steps))
                 roaming = taper(1, 0, share / schedule.roaming_share)
-                aim = schedule.aim * max(1, 2 + step - steps) + schedule.overshoot * roaming
+                aim = schedule.aim * torch.where(best.found, 1, max(1, 2 + step - steps)) + schedule.overshoot * roaming
                 radius = self._next_radius(radius, to_go, schedule.damping * walk.growth(to_go, aim))
-                radius = radius.minimum(0.997 * (1 + schedule.leeway * roaming) * best.cost).clamp(min=1)
-            images = search.originals + round_within(search.originals, heading, radius)
+                ceiling = 0.997 * (1 + schedule.leeway * roaming) if step < steps else _LATE_CEILING
+                radius = radius.minimum(ceiling * best.cost).clamp(min=1)
+            ahead = round_within(search.originals, heading, radius)
+            convergence.forecast = now.margin + dot(gradient, ahead - perturbation)
+            images = search.originals + ahead
             yield
         return now.logits
 

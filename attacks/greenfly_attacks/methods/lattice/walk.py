@@ -29,7 +29,7 @@ class Walk:
     def offer(self, images: Tensor, size: Tensor, now: Pass) -> Tensor:
         return self.best.offer(images, size, now.fooled(self.parameters.confidence), now.active)
 
-    def growth(self, to_go: Tensor, aim: float) -> Tensor:
+    def growth(self, to_go: Tensor, aim: float | Tensor) -> Tensor:
         """The share by which the radius should grow to land `aim` past the boundary: a secant through the original."""
         return (to_go + aim * self.whole_way) / safe_divisor(self.whole_way - to_go)
 
