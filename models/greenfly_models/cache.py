@@ -27,8 +27,9 @@ class ModelCache:
         self._settings, self.device = settings, choose_device(settings.device)
         self.entries = dict.fromkeys(BUILTIN_MODELS) | read_model_list(settings.models)
         self._loaded: dict[str, tuple[Classifier, int]] = {}  # With their bytes. The least recently used comes first.
-        self.descriptions: dict[str, ModelDescription] = {}  # These two outlast the unloading of a model.
+        self.descriptions: dict[str, ModelDescription] = {}  # These three outlast the unloading of a model.
         self.batch_sizes: dict[str, int] = {}
+        self.speed_ups: dict[str, list[str]] = {}
         # Tracing a model patches every module in the process, so no model may run meanwhile.
         self.in_use = threading.RLock()
         make_current(self.device)
@@ -57,6 +58,7 @@ class ModelCache:
             raise NotLoaded(name, error) from error
         gc.collect()  # Traced graphs hold the stock weights in cycles.
         release_freed_memory()
+        self.speed_ups[name] = list(classifier.speed_ups)
         self.batch_sizes.setdefault(name, self._settings.batch_size or classifier.batch_size)
         log.info("Loaded %s on %s, for batches of up to %d", name, self.device, self.batch_sizes[name])
         return classifier, size

@@ -42,6 +42,7 @@ class Classifier:
     batch_size: int = 1
     weights: str = ""  # Their hash.
     assumptions: Assumptions = Assumptions()
+    speed_ups: Sequence[str] = ()
 
     def __call__(self, images: Tensor, low_precision: bool = False) -> Tensor:
         return (getattr(self.network, "low_precision", self.network) if low_precision else self.network)(images)

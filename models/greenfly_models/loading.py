@@ -12,7 +12,7 @@ from greenfly_models.batch_size import batch_size_for
 from greenfly_models.classifier import Classifier, check, example_images, hash_weights
 from greenfly_models.fast.cuda_graphs import Graphed
 from greenfly_models.fast.plan import Plan
-from greenfly_models.fast.tune import tune
+from greenfly_models.fast.tune import speed_ups_of, tune
 from greenfly_models.sources.builtin import stock_model
 from greenfly_models.sources.listed import Stock, load_listed
 
@@ -36,5 +36,6 @@ def load(name: str, entry: ModelEntry | None, device: torch.device) -> tuple[Cla
     classifier = check(model, spec.shape, device) if entry else Classifier(model, [], device)
     classifier.require("gradients")
     classifier = replace(classifier, name=name, classes=description.classes, preprocessing=spec)
+    classifier.speed_ups = speed_ups_of(model)
     classifier.batch_size, classifier.weights, classifier.assumptions = batch_size, weights, assumptions
     return classifier, description, weight_bytes * (4 if isinstance(model, Plan) else 1)  # A plan has several layouts.

@@ -171,6 +171,7 @@ def test_unknown_routes_and_methods_are_problems_too(local):
 def test_the_catalogue_lists_classes_defaults_and_ranges(local):
     models = {model["name"]: model for model in local.http.get("/models").json()["models"]}
     assert (len(models["inception_v3"]["classes"]), models["inception_v3"]["status"]) == (1000, "ready")
+    assert "graph rewriting" in models["inception_v3"]["speed_ups"]
     assert local.http.get("/models/Flower_CNN").json()["classes"] == [
         "daisy",
         "dandelion",

@@ -16,7 +16,7 @@ from greenfly_models import accelerate
 from greenfly_models.fast import kernels
 from greenfly_models.fast.plan import Plan
 from greenfly_models.fast.rewrite import rewrite
-from greenfly_models.fast.tune import tune
+from greenfly_models.fast.tune import speed_ups_of, tune
 from tests.support.models import assert_alike, batch_for, logits_and_gradient
 from tests.support.photos import tensor_of
 from tests.support.stack import GREENFLY
@@ -30,6 +30,14 @@ def test_the_tuned_model_has_the_stock_logits_and_gradient(stock, name, backward
     tuned = tune(stock(name), images[:1], backward_dtype)
     assert isinstance(tuned, Plan) or not torch.backends.mkldnn.is_available()
     assert_alike(tuned, stock(name), images)
+
+
+def test_a_fall_back_to_the_stock_model_shows():
+    class Untraceable(nn.Module):
+        def forward(self, images):
+            return images.mean((2, 3)) if len(images) else images
+
+    assert speed_ups_of(accelerate(Untraceable(), torch.zeros(1, 3, 8, 8))) == []
 
 
 class EmulatedConvolution:

@@ -55,6 +55,7 @@ class Heartbeat:
                 self._published.add(name)
             ready = LOADING not in states.values()
             note = WorkerStatus(device=str(self._models.device), ready=ready, busy=bool(self.leased), models=states)
+            note.speed_ups = dict(self._models.speed_ups)
             self._registry.check_in(self._worker, note)
 
     def _keep(self) -> None:

@@ -17,6 +17,7 @@ router = APIRouter(tags=["catalogue"])
 
 class ServedModel(ModelDescription):
     status: str = Field(description="`ready`, `loading` or `failed`.")
+    speed_ups: list[str] | None = Field(description="Empty if the stock model runs; null until a worker has loaded it.")
     error: str | None = None
 
 
@@ -59,5 +60,6 @@ def list_attacks() -> Attacks:
 def _served(service: Service, name: str, state: str) -> ServedModel | UndescribedModel:
     status, error = (state, None) if state in (READY, LOADING) else ("failed", state)
     if description := service.registry.last_description(name):
-        return ServedModel(**description.model_dump(), status=status, error=error)
+        speed_ups = service.registry.speed_ups().get(name)
+        return ServedModel(**description.model_dump(), status=status, error=error, speed_ups=speed_ups)
     return UndescribedModel(name=name, status=status, error=error)

@@ -20,6 +20,7 @@ class WorkerStatus(BaseModel):
     ready: bool = False
     busy: bool = False
     models: dict[str, str] = {}  # LOADING, READY, or why the model cannot be loaded.
+    speed_ups: dict[str, list[str]] = {}  # For each model that has loaded.
 
 
 class ModelStillLoading(Unavailable):
@@ -54,6 +55,11 @@ class WorkerRegistry:
         states = dict.fromkeys([*BUILTIN_MODELS, *([] if workers else self._store.notes("models"))], LOADING)
         reports = [report for worker in workers for report in worker.models.items()]
         return states | dict(sorted(reports, key=lambda report: (report[1] == READY, report[1] == LOADING)))
+
+    def speed_ups(self) -> dict[str, list[str]]:
+        """Returns each loaded model's speed-ups, on the worker that has the fewest."""
+        reports = [report for worker in self.workers() for report in worker.speed_ups.items()]
+        return dict(sorted(reports, key=lambda report: -len(report[1])))
 
     def describe(self, name: str) -> ModelDescription:
         """Returns a model's description, and raises if jobs cannot be queued for it."""

@@ -63,6 +63,15 @@ def tune(model: nn.Module, example: Tensor, backward_dtype: torch.dtype | None =
     return best
 
 
+def speed_ups_of(tuned: nn.Module) -> list[str]:
+    """Names the stages that `tune` kept. With none, the model runs as its authors wrote it."""
+    if isinstance(tuned, Graphed):
+        return [*speed_ups_of(tuned.model), "CUDA graphs"]
+    if isinstance(tuned, Plan):
+        return ["graph rewriting", "CPU kernels", *["bfloat16"] * (tuned.backward_dtype == torch.bfloat16)]
+    return ["graph rewriting"] if isinstance(tuned, fx.GraphModule) else []
+
+
 def _laid_out(model: nn.Module, layout: torch.memory_format = torch.channels_last) -> nn.Module:
     for layer in model.modules():
         if isinstance(layer, nn.Conv2d):
