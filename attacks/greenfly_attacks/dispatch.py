@@ -34,10 +34,12 @@ def run_method(search: Search, parameters: schemas.Parameters) -> Steps[Tensor]:
     """Returns N×D levels, not yet verified. Images that were adversarial already come back unchanged."""
     if not search.needs_attack.any() or (isinstance(parameters, schemas.Budget) and not parameters.epsilon):
         return search.originals
+    if parameters.kind == "minimal":
+        search.aim_past_rounding(getattr(parameters, "confidence", 0))
     custom = parameters if isinstance(parameters, CustomAttack) else None
     run, planned = Run(custom.run(search) if custom else METHODS[type(parameters)](search, parameters)), 1
     for done, planned in run:
         yield done, planned
     found = run.result
-    images = (yield from quantise(search, found, parameters, planned)) if isinstance(found, Unrounded) else found
+    images = (yield from quantise(search, found, parameters.norm, planned)) if isinstance(found, Unrounded) else found
     return torch.where(search.needs_attack, images, search.originals)

@@ -7,10 +7,9 @@ searches along its direction for the shortest rounded one that fools the model.
 import torch
 from torch import Tensor
 
-from greenfly.schemas.parameters import Lattice, Parameters
+from greenfly.schemas.parameters import Lattice, Norm
 from greenfly_attacks.methods.lattice import lattice
 from greenfly_attacks.search.best import BestSoFar
-from greenfly_attacks.search.goal import SEARCH_MARGIN
 from greenfly_attacks.search.state import Search, Unrounded
 from greenfly_attacks.steps import Steps, reporting
 from greenfly_attacks.threats.geometry import round_within, row_norm, safe_divisor
@@ -18,13 +17,12 @@ from greenfly_attacks.threats.geometry import round_within, row_norm, safe_divis
 _TRIES = 10
 
 
-def quantise(search: Search, unrounded: Unrounded, parameters: Parameters, steps: int) -> Steps[Tensor]:
+def quantise(search: Search, unrounded: Unrounded, norm: Norm, steps: int) -> Steps[Tensor]:
     """Returns whole levels, and reports the attack's `steps` as done. Failures are only rounded."""
-    (images, worked, tolerance), norm, confidence = unrounded, parameters.norm, getattr(parameters, "confidence", 0)
+    images, worked, tolerance = unrounded
     best, direction, active = BestSoFar(search), images - search.originals, worked
     best.images = images.round()
-    goal = SEARCH_MARGIN + confidence
-    first_excess = search.margin - goal
+    first_excess = search.margin - search.required_margin
     low, low_excess = torch.zeros_like(first_excess), first_excess
     high, high_excess = torch.full_like(low, torch.inf), torch.zeros_like(low)
     radius = row_norm(direction).clamp(min=1)
@@ -40,7 +38,7 @@ def quantise(search: Search, unrounded: Unrounded, parameters: Parameters, steps
         if attempt == 0:
             perturbation = torch.where(plain, rounded, perturbation)
         now = search.forward(search.originals + perturbation, active, differentiable=False)
-        fooled, excess = now.fooled(confidence), now.margin - goal
+        fooled, excess = now.fooled(), -now.to_go
         # L2 settles ties in L∞, where there are many.
         cost = radius if norm == "l2" else row_norm(perturbation, norm) + radius / (radius + 1000)
         best.offer(search.originals + perturbation, cost, fooled, active)
@@ -57,6 +55,6 @@ def quantise(search: Search, unrounded: Unrounded, parameters: Parameters, steps
 
     # No multiple of the direction works, so a few gradients have to change it.
     if (stuck := worked & ~best.found).any():
-        repair = lattice(search, Lattice(norm=norm, steps=5, max_steps=60, confidence=confidence), stuck, direction)
+        repair = lattice(search, Lattice(norm=norm, steps=5, max_steps=60), stuck, direction)
         return torch.where(stuck, (yield from reporting(repair, lambda *_: (steps, steps))), best.images)
     return best.images

@@ -1,5 +1,5 @@
 """One checked classifier from any source, and its fast gradient."""
 
-from greenfly_models.fast.tune import accelerate
+from greenfly_models.fast.accelerated import accelerate
 
 __all__ = ["accelerate"]

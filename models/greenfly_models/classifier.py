@@ -21,6 +21,10 @@ Network = Callable[[Tensor], Tensor]
 """From N×C×H×W pixels in [0, 1] to logits. It may have a quicker and less exact `low_precision` method too."""
 
 
+def call(network: Network, images: Tensor, low_precision: bool = False) -> Tensor:
+    return (getattr(network, "low_precision", network) if low_precision else network)(images)
+
+
 @dataclass(frozen=True)
 class Assumptions:
     """What Greenfly had to assume about a listed model. A labelled evaluation tries the alternatives."""
@@ -43,9 +47,10 @@ class Classifier:
     weights: str = ""  # Their hash.
     assumptions: Assumptions = Assumptions()
     speed_ups: Sequence[str] = ()
+    rounding_error: Callable[[], float] = float  # In logits. It may take a few passes, and only some attacks ask.
 
     def __call__(self, images: Tensor, low_precision: bool = False) -> Tensor:
-        return (getattr(self.network, "low_precision", self.network) if low_precision else self.network)(images)
+        return call(self.network, images, low_precision)
 
     def require(self, needs: Access) -> None:
         """Raises unless the model gives what an attack `needs`."""

@@ -10,9 +10,11 @@ from greenfly.schemas.model_list import ModelEntry
 from greenfly_models.adapter import Contiguous
 from greenfly_models.batch_size import batch_size_for
 from greenfly_models.classifier import Classifier, check, example_images, hash_weights
+from greenfly_models.fast.accelerated import Accelerated
 from greenfly_models.fast.cuda_graphs import Graphed
 from greenfly_models.fast.plan import Plan
-from greenfly_models.fast.tune import speed_ups_of, tune
+from greenfly_models.fast.redirect import Redirected
+from greenfly_models.fast.tune import speed_ups_of
 from greenfly_models.sources.builtin import stock_model
 from greenfly_models.sources.listed import Stock, load_listed
 
@@ -29,13 +31,15 @@ def load(name: str, entry: ModelEntry | None, device: torch.device) -> tuple[Cla
     example = example_images(spec.shape, device)
     batch_size = batch_size_for(Contiguous(network), example[:1])
     weight_bytes = sum(tensor.nbytes for tensor in network.state_dict().values())
-    model = tune(network, example if entry else example[:1])
+    accelerated = Accelerated(network, example if entry else example[:1])
+    model = accelerated.network
     if isinstance(model, Graphed):
         model.capture_up_to(batch_size, example[:1])
     # The last check is of the tuned model, called as attacks will call it.
     classifier = check(model, spec.shape, device) if entry else Classifier(model, [], device)
     classifier.require("gradients")
     classifier = replace(classifier, name=name, classes=description.classes, preprocessing=spec)
-    classifier.speed_ups = speed_ups_of(model)
+    classifier.speed_ups, classifier.rounding_error = speed_ups_of(model), lambda: accelerated.rounding_error
     classifier.batch_size, classifier.weights, classifier.assumptions = batch_size, weights, assumptions
-    return classifier, description, weight_bytes * (4 if isinstance(model, Plan) else 1)  # A plan has several layouts.
+    layouts = 4 if isinstance(model, Plan | Redirected) else 1
+    return classifier, description, weight_bytes * layouts

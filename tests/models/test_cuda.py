@@ -28,8 +28,8 @@ def on_gpu(request):
 
 def test_replayed_graphs_follow_their_input(on_gpu):
     model, fast, images = on_gpu
-    assert isinstance(fast, Graphed)
-    assert isinstance(fast.model, torch.fx.GraphModule)
+    assert isinstance(fast.network, Graphed)
+    assert isinstance(fast.network.model, torch.fx.GraphModule)
     for shift in range(4):
         assert_alike(fast, model, images.roll(shift, 0))
 

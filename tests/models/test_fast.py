@@ -12,12 +12,15 @@ from greenfly.imaging.photos import open_photo
 from greenfly.imaging.pixels import encode_png
 from greenfly.imaging.preprocessing import preprocess
 from greenfly.schemas.builtin import FLOWER_CNN
+from greenfly_attacks import attack
 from greenfly_models import accelerate
 from greenfly_models.fast import kernels
 from greenfly_models.fast.plan import Plan
+from greenfly_models.fast.redirect import Redirected
 from greenfly_models.fast.rewrite import rewrite
 from greenfly_models.fast.tune import speed_ups_of, tune
 from tests.support.models import assert_alike, batch_for, logits_and_gradient
+from tests.support.onednn import EMULATED_ONEDNN
 from tests.support.photos import tensor_of
 from tests.support.stack import GREENFLY
 from tests.support.toys import Awkward
@@ -37,28 +40,72 @@ def test_a_fall_back_to_the_stock_model_shows():
         def forward(self, images):
             return images.mean((2, 3)) if len(images) else images
 
-    assert speed_ups_of(accelerate(Untraceable(), torch.zeros(1, 3, 8, 8))) == []
+    assert speed_ups_of(tune(Untraceable(), torch.rand(2, 3, 8, 8), torch.float32)) == []
 
 
-class EmulatedConvolution:
-    """Rounds as bfloat16 hardware does, for processors on which oneDNN has no such kernels."""
-
-    def __init__(self, conv, weight, padding, input_shape):
-        self.weight, self.geometry = weight.float(), (conv.stride, padding, conv.dilation, conv.groups)
-
-    def __call__(self, images, bias=None, then="none"):
-        output = torch.conv2d(images.float(), self.weight, bias, *self.geometry)
-        return (output.relu() if then == "relu" else output).to(images.dtype)
-
-
-def test_a_low_precision_pass_is_near_the_exact_one(stock, monkeypatch):
+@pytest.fixture
+def bfloat16(monkeypatch):
     if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
-        monkeypatch.setattr(kernels, "_PackedConvolution", EmulatedConvolution)
+        monkeypatch.setattr(kernels, "_onednn", EMULATED_ONEDNN)
+
+
+def test_a_low_precision_pass_is_near_the_exact_one(stock, bfloat16):
     images = batch_for("flower_cnn")
     logits, gradient = logits_and_gradient(tune(stock("flower_cnn"), images[:1], torch.bfloat16).low_precision, images)
     expected, expected_gradient = logits_and_gradient(stock("flower_cnn"), images)
     assert 1e-3 < (logits - expected).abs().max() < 0.2
     assert cosine_similarity(gradient, expected_gradient).min() > 0.9
+
+
+SMALL = {
+    "test_efficientnet": Plan,
+    "test_vit": Redirected,
+    "test_convnext": Redirected,
+    "mobilenetv3_small_050": Plan,
+    "mobilenetv2_035": Plan,
+}
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_todays_architectures_get_the_kernels_in_both_precisions(name, bfloat16):
+    torch.manual_seed(0)
+    model, images = timm.create_model(name, num_classes=5), torch.rand(3, 3, 160, 160)
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = 1
+    model(images)  # With their first statistics, the signal would fade to nothing.
+    fast = tune(deepcopy(model.eval().requires_grad_(False)), images[:2], torch.bfloat16)
+    assert type(fast) is SMALL[name]
+    assert speed_ups_of(fast)[-2:] == ["CPU kernels", "bfloat16"]
+    assert_alike(fast, model, images)
+    expected = model(images)
+    assert 0 < (fast.low_precision(images) - expected).norm() < 0.5 * expected.norm()
+
+
+def test_weights_that_a_layer_computes_are_not_packed():
+    class Computed(nn.Linear):
+        def forward(self, images):
+            return nn.functional.linear(images.flatten(1), self.weight * images.mean())
+
+    model, images = Computed(192, 64).requires_grad_(False), torch.rand(2, 3, 8, 8)
+    fast = Redirected(model, torch.float32)
+    for batch in (images, images / 2, images / 3):
+        assert torch.allclose(fast(batch), model(batch))
+
+
+@pytest.mark.slow
+def test_the_library_takes_the_fast_path_once_the_work_repays_it(stock):
+    model, images, passes = deepcopy(stock("flower_cnn")), batch_for("flower_cnn", 2), []
+    model.register_forward_pre_hook(lambda layer, inputs: passes.append(layer is model))
+    attack(model, images, "fgsm")
+    counts = []
+    for steps in (20, 110):
+        passes.clear()
+        found = attack(model, images, "bim", steps=steps)
+        counts.append(sum(passes))
+        assert torch.allclose(found.after, model(found.images).softmax(1), atol=1e-4)
+    assert counts[0] > 20
+    assert counts[1] < 100
 
 
 def test_a_rewritten_network_stays_on_its_device(stock):
@@ -71,7 +118,7 @@ def test_a_large_dense_layer_is_planned_too():
     layers = [nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Conv2d(4, 8, 3), nn.Flatten(), nn.Linear(8 * 16 * 16, 512), nn.ReLU()]
     model, images = nn.Sequential(*layers, nn.Linear(512, 3)), torch.rand(3, 3, 20, 20)
     fast = accelerate(model, images)
-    assert isinstance(fast, Plan)
+    assert isinstance(fast.network, Plan)
     assert_alike(fast, model, images)
 
 
@@ -92,7 +139,7 @@ def test_any_model_can_be_accelerated(ending):
         model.eval(),
         images.contiguous(memory_format=torch.channels_last) if ending != "view" else images,
     )
-    assert isinstance(fast, Plan) == (ending == "flatten")
+    assert isinstance(fast.network, Plan) == (ending == "flatten")
 
 
 @pytest.mark.slow

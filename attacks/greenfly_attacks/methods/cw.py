@@ -8,7 +8,6 @@ from torch import Tensor
 
 from greenfly.schemas.parameters import LEVELS, Cw
 from greenfly_attacks.search.best import BestSoFar
-from greenfly_attacks.search.goal import SEARCH_MARGIN
 from greenfly_attacks.search.state import Search, Unrounded
 from greenfly_attacks.steps import Steps
 from greenfly_attacks.threats.geometry import row_norm, safe_divisor
@@ -51,14 +50,13 @@ def _descend(
     for step in range(parameters.steps):
         now = search.forward(images, active)
         perturbation = (images - search.originals).div_(LEVELS)
-        distance, met = row_norm(perturbation), now.fooled(parameters.confidence)
+        distance, met = row_norm(perturbation), now.fooled()
         search.details["c"] = torch.where(best.offer(images, distance, met, active), c, search.details["c"])
         fooled |= met
         if parameters.stop_early:
             active = active & ~met
         if step % max(parameters.steps // 10, _MIN_STEPS_BETWEEN_STALL_CHECKS) == 0 and step:
-            shortfall = (SEARCH_MARGIN + parameters.confidence - now.margin).clamp(min=0)
-            loss = distance ** (2 if parameters.squared else 1) + c * shortfall
+            loss = distance ** (2 if parameters.squared else 1) + c * now.to_go.clamp(min=0)
             active, earlier_loss = active & (loss <= 0.9999 * earlier_loss), loss
         if search.masks.all_done(active):
             return

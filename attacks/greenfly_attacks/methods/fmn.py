@@ -4,7 +4,6 @@ import torch
 
 from greenfly.schemas.parameters import LEVELS, Fmn
 from greenfly_attacks.search.best import BestSoFar
-from greenfly_attacks.search.goal import SEARCH_MARGIN
 from greenfly_attacks.search.state import Search, Unrounded
 from greenfly_attacks.steps import Steps
 from greenfly_attacks.threats.geometry import cosine_schedule, dual_norm, row_norm, unit
@@ -30,7 +29,7 @@ def fmn(search: Search, parameters: Fmn) -> Steps[Unrounded]:
         gamma = cosine_schedule(parameters.gamma, min(_LAST_GAMMA, parameters.gamma), step / parameters.steps)
         smaller, larger = (radius * (1 - gamma)).minimum(best.cost), radius * (1 + gamma)
         # The linear estimate alone would creep up to the boundary and never cross it.
-        to_the_boundary = (size + (SEARCH_MARGIN - now.margin) / dual_norm(gradient, norm)).maximum(larger)
+        to_the_boundary = (size + now.to_go / dual_norm(gradient, norm)).maximum(larger)
         if norm == "l0":  # A count moves by whole values.
             smaller, larger = smaller.floor(), larger.floor().maximum(radius + 1)
             to_the_boundary = to_the_boundary.ceil()

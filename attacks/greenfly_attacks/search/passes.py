@@ -5,16 +5,16 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from greenfly_attacks.search.goal import SEARCH_MARGIN, Goal
+from greenfly_attacks.search.goal import Goal
 from greenfly_attacks.search.model_access import Outputs
 
 
 class Pass:
     """Gradients can be taken from it until the attack next yields. Rows that are not `active` hold no real logits."""
 
-    def __init__(self, outputs: Outputs, goal: Goal, active: Tensor) -> None:
+    def __init__(self, outputs: Outputs, goal: Goal, active: Tensor, required_margin: Tensor) -> None:
         (self._draws, self._backward), self._goal, self.active = outputs, goal, active
-        self._view_count = self._draws.shape[1]
+        self._view_count, self._required_margin = self._draws.shape[1], required_margin
 
     @cached_property
     def _views(self) -> Tensor:
@@ -38,8 +38,13 @@ class Pass:
     def margin(self) -> Tensor:
         return self._goal.margin(self.logits)
 
-    def fooled(self, confidence: float = 0) -> Tensor:
-        return self.active & (self.margin >= SEARCH_MARGIN + confidence)
+    @property
+    def to_go(self) -> Tensor:
+        """How far the margin is short of the one that the attack requires."""
+        return self._required_margin - self.margin
+
+    def fooled(self) -> Tensor:
+        return self.active & (self.to_go <= 0)
 
     def gradient(self, weights: Tensor, needed: Tensor | None = None, retain_graph: bool = False) -> Tensor:
         """Returns the N×D gradient of the logits' sum under N×classes `weights`; zero for images not `needed`."""

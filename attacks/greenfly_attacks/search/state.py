@@ -10,9 +10,12 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from greenfly_attacks.search.goal import SUCCESS_MARGIN, Goal
+from greenfly_attacks.search.goal import SEARCH_MARGIN, SUCCESS_MARGIN, Goal
 from greenfly_attacks.search.model_access import ModelAccess, Outputs
 from greenfly_attacks.search.passes import Pass
+
+_DEVIATIONS = 4.5  # Of the model's rounding error, which is itself measured only to within a half.
+_FLOAT16_STEPS = 2 * 2**-10  # Two steps of float16, for logits far larger than those that the error was measured on.
 
 
 class Unrounded(NamedTuple):
@@ -39,11 +42,19 @@ class Search:
         self.goal = Goal.of(scores, self.labels, targets)
         self.already_adversarial = self.goal.median_margin(self.before).amin(1, keepdim=True) >= SUCCESS_MARGIN
         self.needs_attack = ~self.already_adversarial
-        self.logits = Pass(clean, self.goal, everything).logits
+        self.required_margin = self.batch.per_image(SEARCH_MARGIN)
+        self.logits = Pass(clean, self.goal, everything, self.required_margin).logits
         self.margin = self.goal.margin(self.logits).clamp(max=SUCCESS_MARGIN)
         self.details: dict[str, Tensor] = {}  # N×1 values for the reply, such as C&W's c.
+
+    def aim_past_rounding(self, confidence: float) -> None:
+        """Raises the required margin, so that an example at the boundary also holds in TF32 and float16."""
+        measured = _DEVIATIONS * self.access.model.classifier.rounding_error()
+        allowance = (_FLOAT16_STEPS * self.logits.amax(1, keepdim=True).abs()).clamp(min=measured)
+        self.required_margin = allowance.clamp(min=SEARCH_MARGIN + confidence)
 
     def forward(self, images: Tensor, active: Tensor, differentiable: bool = True, low_precision: bool = False) -> Pass:
         """Runs the model on the `active` rows of N×D `images`. A `low_precision` pass must not decide success."""
         outputs, self._clean = self._clean if images is self.originals else None, None
-        return Pass(outputs or self.access(images, active, differentiable, low_precision), self.goal, active)
+        outputs = outputs or self.access(images, active, differentiable, low_precision)
+        return Pass(outputs, self.goal, active, self.required_margin)

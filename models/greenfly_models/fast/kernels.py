@@ -5,10 +5,12 @@ pass is linear, and running it in bfloat16 leaves the gradient's direction all b
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.utils import _pair
 
 Backward = Callable[[Any], Sequence[Any]]
 """From the output's gradient to each input's."""
@@ -24,12 +26,45 @@ class Precision(NamedTuple):
     backward: torch.dtype | None  # None if there will be no backward pass.
 
 
+class Geometry(NamedTuple):
+    """A convolution's settings, in the order that oneDNN takes them."""
+
+    padding: tuple[int, ...]
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    groups: int
+
+    @classmethod
+    def of(cls, stride: Any = 1, padding: Any = 0, dilation: Any = 1, groups: int = 1) -> "Geometry | None":
+        """Takes the arguments of `conv2d`. Returns None for a padding that is given by name."""
+        return None if isinstance(padding, str) else cls(_pair(padding), _pair(stride), _pair(dilation), groups)
+
+
+class _AsOneOperation(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, values: Tensor, kernel: Kernel, precision: Precision) -> Tensor:
+        output, context.backward_kernel = kernel(precision, values)
+        result: Tensor = output.float().detach()  # Autograd forbids changing a view from here in place.
+        return result
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return context.backward_kernel(gradient)[0].float(), None, None
+
+
+def differentiable(kernel: Kernel, precision: Precision, values: Tensor) -> Tensor:
+    """Runs a kernel of one input as an autograd operation, from float32 to float32."""
+    if not (torch.is_grad_enabled() and values.requires_grad):
+        precision = precision._replace(backward=None)
+    output: Tensor = _AsOneOperation.apply(values, kernel, precision)
+    return output
+
+
 class _PackedConvolution:
     """Lays its weights out for oneDNN once; a stock convolution does that on every call."""
 
-    def __init__(self, conv: nn.Conv2d, weight: Tensor, padding: Sequence[int], input_shape: Sequence[int]) -> None:
-        self._geometry = (list(padding), list(conv.stride), list(conv.dilation), conv.groups)
-        self._plain = weight.contiguous()
+    def __init__(self, weight: Tensor, geometry: Geometry, input_shape: Sequence[int]) -> None:
+        self._geometry, self._plain = geometry, weight.contiguous()
         self._layouts: dict[bytes, Tensor] = {}
         self._weights = {1: self._pack(input_shape)}
 
@@ -48,49 +83,58 @@ class _PackedConvolution:
 
 
 class Convolution:
-    def __init__(self, conv: nn.Conv2d, relu: bool, shapes: tuple[torch.Size, torch.Size], dtype: torch.dtype) -> None:
-        input_shape, output_shape = shapes
-        padding = [int(side) for side in conv.padding]
-        self._bias, self._relu = conv.bias, relu
-        weight = conv.weight.to(dtype)
-        self._forward = {
-            each.dtype: _PackedConvolution(conv, each, padding, input_shape) for each in {conv.weight, weight}
-        }
-        reach = [step * (size - 1) for step, size in zip(conv.dilation, conv.kernel_size, strict=True)]
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        geometry: Geometry,
+        input_shape: Sequence[int],
+        dtype: torch.dtype,
+        relu: bool = False,
+    ) -> None:
+        self._bias, self._relu, self._dtype = bias, relu, dtype
+        padding, stride, dilation, groups = geometry
+        weights = {torch.float32: weight, dtype: (weight := weight.to(dtype))}
+        self._forward = {kind: _PackedConvolution(each, geometry, input_shape) for kind, each in weights.items()}
+        reach = [step * (size - 1) for step, size in zip(dilation, weight.shape[2:], strict=True)]
+        moves = [divmod(input_shape[2 + axis] + 2 * padding[axis] - reach[axis] - 1, stride[axis]) for axis in (0, 1)]
+        output_shape = [input_shape[0], len(weight), *(count + 1 for count, _ in moves)]
         self._transposed: Callable[[Tensor], Tensor]
-        if conv.stride == (1, 1):  # The transpose is then a convolution too, which has the faster kernels.
-            flipped = weight.unflatten(0, (conv.groups, -1)).transpose(1, 2).flatten(0, 1).flip(2, 3)
-            full = [far - side for far, side in zip(reach, padding, strict=True)]
-            self._transposed = _PackedConvolution(conv, flipped, full, output_shape)
+        if stride == (1, 1):  # The transpose is then a convolution too, which has the faster kernels.
+            flipped = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(2, 3)
+            full = tuple(far - side for far, side in zip(reach, padding, strict=True))
+            self._transposed = _PackedConvolution(flipped, geometry._replace(padding=full), output_shape)
         else:
-            unread = [
-                (input_shape[2 + axis] + 2 * padding[axis] - reach[axis] - 1) % conv.stride[axis] for axis in (0, 1)
-            ]
-            geometry = (padding, unread, list(conv.stride), list(conv.dilation), conv.groups)
-            packed = _onednn._reorder_convolution_transpose_weight(weight.contiguous(), *geometry, list(output_shape))
+            settings = (padding, [unread for _, unread in moves], stride, dilation, groups)
+            packed = _onednn._reorder_convolution_transpose_weight(weight.contiguous(), *settings, output_shape)
             self._transposed = lambda gradient: _onednn._convolution_transpose_pointwise.default(
-                gradient.contiguous(memory_format=torch.channels_last), packed, None, *geometry, "none", [], ""
+                gradient.contiguous(memory_format=torch.channels_last), packed, None, *settings, "none", [], ""
             )
 
     def __call__(self, precision: Precision, images: Tensor) -> tuple[Tensor, Backward]:
         convolve = self._forward[precision.forward]
         output = convolve(images.to(precision.forward), self._bias, "relu" if self._relu else "none")
         through_relu = _relu_backward(precision.backward, output) if self._relu else lambda gradient: [gradient]
-        return output, lambda gradient: [self._transposed(*through_relu(gradient))]
+        return output, lambda gradient: [self._transposed(*through_relu(gradient.to(self._dtype)))]
 
 
-def linear(layer: nn.Linear, dtype: torch.dtype) -> Kernel:
-    """A large layer is bound by reading its weights, which a stock product also copies on every call."""
-    weight, transposed = (
-        _onednn._reorder_linear_weight(each.contiguous(), None) for each in (layer.weight, layer.weight.to(dtype).T)
-    )
-    bias = layer.bias
+def linear(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Kernel:
+    """A stock product copies its weights on every call, and on some processors uses narrower vectors than oneDNN."""
+    transposed = _onednn._reorder_linear_weight(weight.to(dtype).T.contiguous())
+
+    @cache
+    def packed(kind: torch.dtype) -> tuple[Tensor, Tensor | None]:
+        return _onednn._reorder_linear_weight(weight.to(kind).contiguous()), None if bias is None else bias.to(kind)
 
     def multiply(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         product: Tensor = _onednn._linear_pointwise.default(rows.to(weight.dtype), weight, bias, "none", [], "")
         return product
 
-    return lambda _, rows: (multiply(rows, weight, bias), lambda gradient: [multiply(gradient, transposed)])
+    def kernel(precision: Precision, rows: Tensor) -> tuple[Tensor, Backward]:
+        kind = precision.forward if rows.dim() > 2 else torch.float32  # A head would gain little, and round the logits.
+        return multiply(rows, *packed(kind)), lambda gradient: [multiply(gradient, transposed)]
+
+    return kernel
 
 
 def _relu_backward(dtype: torch.dtype | None, output: Tensor) -> Backward:
@@ -101,6 +145,33 @@ def _relu_backward(dtype: torch.dtype | None, output: Tensor) -> Backward:
 def relu(precision: Precision, values: Tensor) -> tuple[Tensor, Backward]:
     output = values.relu()
     return output, _relu_backward(precision.backward, output)
+
+
+def silu(precision: Precision, values: Tensor) -> tuple[Tensor, Backward]:
+    """Keeps the slope, as the stock backward pass would compute the exponential again."""
+    gate = values.sigmoid()
+    output = values * gate
+    slope = gate.lerp_(gate.new_ones(()), output).to(precision.backward) if precision.backward else gate
+    return output, lambda gradient: [gradient * slope]
+
+
+def hardswish(precision: Precision, values: Tensor) -> tuple[Tensor, Backward]:
+    kept = values.to(precision.backward or values.dtype)
+    return _aten.hardswish.default(values), lambda gradient: [_aten.hardswish_backward(gradient.to(kept.dtype), kept)]
+
+
+def gate(precision: Precision, images: Tensor, gates: Tensor) -> tuple[Tensor, Backward]:
+    """Scales each channel, as in squeeze-and-excitation."""
+
+    def backward(gradient: Tensor) -> list[Tensor]:
+        return [gradient * gates.to(gradient.dtype), (gradient * images).sum((2, 3), keepdim=True).to(gradient.dtype)]
+
+    return images * gates.to(images.dtype), backward
+
+
+def channel_mean(precision: Precision, images: Tensor) -> tuple[Tensor, Backward]:
+    shape = images.shape
+    return images.mean((2, 3), keepdim=True), lambda gradient: [(gradient / shape[2:].numel()).expand(shape)]
 
 
 def max_pool(pool: nn.MaxPool2d) -> Kernel:

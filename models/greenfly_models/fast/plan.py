@@ -5,7 +5,6 @@ It needs no compiler and no warm-up, so the first request is as fast as the rest
 
 import operator
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
@@ -15,6 +14,7 @@ from greenfly_models.fast import kernels
 from greenfly_models.fast.rewrite import layer_of, sole_user
 
 _LARGE_LINEAR = 2**20  # Weights.
+_ACTIVATIONS = {nn.ReLU: kernels.relu, nn.SiLU: kernels.silu, nn.Hardswish: kernels.hardswish}
 
 
 @dataclass
@@ -44,16 +44,13 @@ class Plan(nn.Module):
             reader.last_reads.append(name)
 
     def forward(self, images: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
-        differentiable = torch.is_grad_enabled() and images.requires_grad
-        precision = kernels.Precision(dtype, self.backward_dtype if differentiable else None)
-        logits: Tensor = _AsOneOperation.apply(images, self, precision)
-        return logits
+        return kernels.differentiable(self._run, kernels.Precision(dtype, self.backward_dtype), images)
 
     def low_precision(self, images: Tensor) -> Tensor:
         """Runs in bfloat16 where the processor has it, which is quicker but too inexact to decide success."""
         return self.forward(images, self.backward_dtype)
 
-    def run(self, images: Tensor, precision: kernels.Precision) -> tuple[Tensor, list[kernels.Backward]]:
+    def _run(self, precision: kernels.Precision, images: Tensor) -> tuple[Tensor, kernels.Backward]:
         values, tape = {self._input: images}, []
         for step in self._steps:
             output, backward = step.kernel(precision, *[values[name] for name in step.inputs])
@@ -62,40 +59,35 @@ class Plan(nn.Module):
                 del values[name]
             if precision.backward:
                 tape.append(backward)
-        return values[self._output].float(), tape
+        return values[self._output], lambda gradient: [self._run_backward(gradient, tape)]
 
-    def run_backward(self, gradient: Tensor, tape: list[kernels.Backward]) -> Tensor:
+    def _run_backward(self, gradient: Tensor, tape: list[kernels.Backward]) -> Tensor:
         gradients = {self._output: gradient}
         for step, backward in zip(reversed(self._steps), reversed(tape), strict=True):
             incoming = [gradients.pop(name) for name in step.outputs]
             for name, part in zip(step.inputs, backward(incoming if len(incoming) > 1 else incoming[0]), strict=True):
                 gradients[name] = gradients[name] + part if name in gradients else part
-        return gradients[self._input].float()
-
-
-class _AsOneOperation(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, images: Tensor, plan: Plan, precision: kernels.Precision) -> Tensor:
-        context.plan = plan
-        logits, context.tape = plan.run(images, precision)
-        return logits
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return context.plan.run_backward(gradient, context.tape), None, None
+        return gradients[self._input]
 
 
 def _plan_step(network: fx.GraphModule, node: fx.Node, dtype: torch.dtype) -> _Step:
     inputs = [source for source in node.all_input_nodes if source.op != "get_attr"]
     names, user = [source.name for source in inputs], sole_user(node)
-    if (conv := layer_of(network, node, nn.Conv2d)) and conv.padding_mode == "zeros":
+    conv = layer_of(network, node, nn.Conv2d)
+    geometry = conv and kernels.Geometry.of(conv.stride, conv.padding, conv.dilation, conv.groups)
+    if conv and geometry and conv.padding_mode == "zeros":
         end = user if user and layer_of(network, user, nn.ReLU) else node
-        shapes = (_shape(inputs[0]), _shape(node))
-        return _Step(kernels.Convolution(conv, end is not node, shapes, dtype), names, [end.name])
+        kernel = kernels.Convolution(conv.weight, conv.bias, geometry, _shape(inputs[0]), dtype, relu=end is not node)
+        return _Step(kernel, names, [end.name])
     if (dense := layer_of(network, node, nn.Linear)) and dense.weight.numel() >= _LARGE_LINEAR:
-        return _Step(kernels.linear(dense, dtype), names, [node.name])
-    if layer_of(network, node, nn.ReLU):
-        return _Step(kernels.relu, names, [node.name])
+        return _Step(kernels.linear(dense.weight, dense.bias, dtype), names, [node.name])
+    for kind, activation in _ACTIVATIONS.items():
+        if layer_of(network, node, kind):
+            return _Step(activation, names, [node.name])
+    if node.target is operator.mul and len(inputs) == 2 and _shape(inputs[1]) == (*_shape(inputs[0])[:2], 1, 1):
+        return _Step(kernels.gate, names, [node.name])
+    if (node.target, node.args[1:], node.kwargs) == ("mean", ((2, 3),), {"keepdim": True}):
+        return _Step(kernels.channel_mean, names, [node.name])
     if pool := layer_of(network, node, nn.MaxPool2d):
         return _Step(kernels.max_pool(pool), names, [node.name])
     if node.target is torch.cat and node.args == (inputs, 1):

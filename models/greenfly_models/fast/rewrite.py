@@ -2,7 +2,8 @@
 
 import operator
 from copy import deepcopy
-from typing import TypeVar
+from operator import attrgetter
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor, fx, nn
@@ -14,6 +15,8 @@ Layer = TypeVar("Layer", bound=nn.Module)
 _AS_LAYERS: dict[object, type[nn.Module]] = {
     functional.relu: nn.ReLU,
     torch.relu: nn.ReLU,
+    functional.silu: nn.SiLU,
+    functional.hardswish: nn.Hardswish,
     functional.max_pool2d: nn.MaxPool2d,
     functional.avg_pool2d: nn.AvgPool2d,
 }
@@ -30,10 +33,8 @@ def rewrite(model: nn.Module) -> fx.GraphModule:
     tracer = _Tracer()
     graph = tracer.trace(model)
     network = fx.GraphModule(tracer.root, graph)
-    for node in reversed(network.graph.nodes):
-        if not node.users and node.op not in ("placeholder", "output") and not _works_in_place(network, node):
-            network.graph.erase_node(node)
-    for rule in (_use_layers, _skip_no_ops, _fold_batch_norm, _average_after_mixing, _merge_siblings, _pool_first):
+    for rule in _RULES:
+        _drop_unused(network)
         for node in list(network.graph.nodes):
             if not node._erased:
                 rule(network, node)
@@ -52,6 +53,12 @@ def layer_of(network: fx.GraphModule, node: object, kind: type[Layer]) -> Layer 
 
 def sole_user(node: fx.Node) -> fx.Node | None:
     return next(iter(node.users)) if len(node.users) == 1 else None
+
+
+def _drop_unused(network: fx.GraphModule) -> None:
+    for node in reversed(network.graph.nodes):
+        if not node.users and node.op not in ("placeholder", "output") and not _works_in_place(network, node):
+            network.graph.erase_node(node)
 
 
 def _works_in_place(network: fx.GraphModule, node: fx.Node) -> bool:
@@ -74,6 +81,33 @@ def _bypass(network: fx.GraphModule, node: fx.Node) -> None:
 def _use_layers(network: fx.GraphModule, node: fx.Node) -> None:
     if node.op == "call_function" and node.target in _AS_LAYERS and len(node.all_input_nodes) == 1:
         _become(network, node, _AS_LAYERS[node.target](*node.args[1:], **node.kwargs))
+
+
+def _use_batch_norm_layers(network: fx.GraphModule, node: fx.Node) -> None:
+    """A subclass of the layer, such as timm's BatchNormAct2d, is traced as a call of the function."""
+    if node.target is not functional.batch_norm or node.kwargs["training"]:
+        return
+    sources = [*node.args[1:], node.kwargs["weight"], node.kwargs["bias"]]
+    stored = [
+        attrgetter(str(each.target))(network) for each in sources if isinstance(each, fx.Node) and each.op == "get_attr"
+    ]
+    if len(stored) == len(sources):
+        norm = nn.BatchNorm2d(len(stored[0]), cast(float, node.kwargs["eps"]), device=stored[0].device)
+        norm.load_state_dict(
+            dict(zip(("running_mean", "running_var", "weight", "bias"), stored, strict=True)), strict=False
+        )
+        _become(network, node, norm)
+
+
+def _out_of_place(network: fx.GraphModule, node: fx.Node) -> None:
+    """A plan differentiates an activation that has no kernel on its own, and so needs its input unchanged."""
+    layer = network.get_submodule(str(node.target)) if node.op == "call_module" else None
+    if len(node.all_input_nodes) == 1 and sole_user(node.all_input_nodes[0]) and type(layer) is not nn.ReLU:
+        if layer and getattr(layer, "inplace", False):
+            (layer := deepcopy(layer)).inplace = False  # type: ignore[assignment]
+            _become(network, node, layer)
+        elif node.kwargs.get("inplace"):
+            node.update_kwarg("inplace", False)
 
 
 def _skip_no_ops(network: fx.GraphModule, node: fx.Node) -> None:
@@ -136,3 +170,15 @@ def _with(conv: nn.Conv2d, weight: Tensor, bias: Tensor | None) -> nn.Conv2d:
     conv.weight, conv.bias = nn.Parameter(weight), None if bias is None else nn.Parameter(bias)
     conv.out_channels = len(weight)
     return conv
+
+
+_RULES = (
+    _use_layers,
+    _use_batch_norm_layers,
+    _skip_no_ops,
+    _fold_batch_norm,
+    _out_of_place,
+    _average_after_mixing,
+    _merge_siblings,
+    _pool_first,
+)

@@ -3,17 +3,17 @@
 import logging
 import re
 from collections.abc import Callable
-from copy import deepcopy
 from functools import partial
 
 import torch
 from torch import Tensor, fx, nn
 
-from greenfly_models.adapter import Adapter, Contiguous, find_form
-from greenfly_models.classifier import example_images
+from greenfly_models.adapter import Contiguous
+from greenfly_models.classifier import Network
 from greenfly_models.devices import has_fast_bfloat16
 from greenfly_models.fast.cuda_graphs import Graphed
 from greenfly_models.fast.plan import Plan
+from greenfly_models.fast.redirect import Redirected
 from greenfly_models.fast.rewrite import rewrite
 from greenfly_models.precision import float32_precision
 
@@ -21,17 +21,6 @@ _LOGIT_TOLERANCE = 2e-4  # Well inside the margin that success needs.
 _MIN_GRADIENT_COSINE = 0.99
 
 log = logging.getLogger(__name__)
-
-
-def accelerate(model: nn.Module, images: Tensor) -> nn.Module:
-    """Returns a frozen copy of a model that returns its logits, with faster input gradients. It cannot be trained.
-
-    Args:
-        model: Takes float32 pixels in [0, 1], and returns what `attack` accepts. It is left as it was.
-        images: An N×C×H×W batch of the size, and on the device, that the copy will be given.
-    """
-    model, example = deepcopy(model).eval().requires_grad_(False), example_images(images.shape[1:], images.device)
-    return tune(Adapter(model, find_form(model, example)), example)
 
 
 def tune(model: nn.Module, example: Tensor, backward_dtype: torch.dtype | None = None) -> nn.Module:
@@ -44,6 +33,8 @@ def tune(model: nn.Module, example: Tensor, backward_dtype: torch.dtype | None =
         try:
             candidate = build()
             _check(_answers(candidate, example), expected)
+            if isinstance(candidate, Plan | Redirected) and candidate.backward_dtype != torch.float32:
+                _answers(candidate.low_precision, example[:1])  # It only has to run, as it decides nothing.
             best = candidate
             return True
         except Exception as error:  # A user's model can do anything.
@@ -53,10 +44,16 @@ def tune(model: nn.Module, example: Tensor, backward_dtype: torch.dtype | None =
     attempt("channels-last", lambda: model)
     # Tried even if that failed, as it may replace the layer at fault.
     attempt("graph rewriting", partial(rewrite, model))
-    if example.device.type == "cpu" and isinstance(best, fx.GraphModule) and _has_convolutions_to_gain(best):
+    if example.device.type == "cpu":
         dtype = backward_dtype or (torch.bfloat16 if has_fast_bfloat16(example.device) else torch.float32)
-        attempt("the CPU kernels", partial(Plan, best, example[:1], dtype))
-    if not isinstance(best, Plan | Contiguous) and not attempt("channels-last weights", partial(_laid_out, best)):
+        if isinstance(best, fx.GraphModule) and _has_convolutions_to_gain(best):
+            attempt("a plan", partial(Plan, best, example[:1], dtype))
+        # Without bfloat16, the detour can cost more than it gains.
+        if not isinstance(best, Plan) and dtype == torch.bfloat16:
+            attempt("the CPU kernels", partial(Redirected, best, dtype))
+    if not isinstance(best, Plan | Redirected | Contiguous) and not attempt(
+        "channels-last weights", partial(_laid_out, best)
+    ):
         _laid_out(best, torch.contiguous_format)
     if example.is_cuda:
         attempt("CUDA graphs", partial(Graphed, best))
@@ -67,8 +64,9 @@ def speed_ups_of(tuned: nn.Module) -> list[str]:
     """Names the stages that `tune` kept. With none, the model runs as its authors wrote it."""
     if isinstance(tuned, Graphed):
         return [*speed_ups_of(tuned.model), "CUDA graphs"]
-    if isinstance(tuned, Plan):
-        return ["graph rewriting", "CPU kernels", *["bfloat16"] * (tuned.backward_dtype == torch.bfloat16)]
+    if isinstance(tuned, Plan | Redirected):
+        earlier = ["graph rewriting"] if isinstance(tuned, Plan) else speed_ups_of(tuned.model)
+        return [*earlier, "CPU kernels", *["bfloat16"] * (tuned.backward_dtype == torch.bfloat16)]
     return ["graph rewriting"] if isinstance(tuned, fx.GraphModule) else []
 
 
@@ -83,7 +81,7 @@ def _has_convolutions_to_gain(network: fx.GraphModule) -> bool:
     return sum(isinstance(layer, nn.Conv2d) for layer in network.modules()) > 1
 
 
-def _answers(model: nn.Module, example: Tensor) -> tuple[Tensor, Tensor]:
+def _answers(model: Network, example: Tensor) -> tuple[Tensor, Tensor]:
     example = example.detach().requires_grad_()
     with torch.enable_grad(), float32_precision(exact=True):
         logits = model(example)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from types import FunctionType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,12 +14,16 @@ from greenfly.descriptions import Preprocessing
 from greenfly.errors import InvalidInput
 from greenfly_models.adapter import Adapter, Contiguous, Normalised, OutputForm, find_form
 from greenfly_models.classifier import Classifier, check, example_images
+from greenfly_models.fast.accelerated import Accelerated, FastWhenBusy
 from greenfly_models.precision import float32_precision
+from greenfly_models.rounding import rounding_error
 
 Model = Callable[[Tensor], Any]
 
 # A check costs several passes, so a module's is repeated only when its layers or its input have changed.
 _CHECKED: WeakKeyDictionary[nn.Module, tuple[object, OutputForm, Classifier]] = WeakKeyDictionary()
+# Its rounding error is measured again when its weights have changed too.
+_ROUNDING: WeakKeyDictionary[Model, tuple[object, float]] = WeakKeyDictionary()
 
 
 def owner_of(model: Model) -> nn.Module:
@@ -51,7 +56,20 @@ def borrowed(
     network = Normalised(model, *normalisation, like) if normalisation else model
 
     def adapted(form: OutputForm) -> Model:
-        return network if hasattr(network, "low_precision") else Contiguous(Adapter(network, form))
+        if hasattr(network, "low_precision"):
+            return network
+        tunable = owner is model and like.device.type == "cpu" and like.dtype == torch.float32
+        return (FastWhenBusy if tunable and not isinstance(model, Accelerated) else Contiguous)(Adapter(network, form))
+
+    def measured() -> float:
+        if isinstance(model, Accelerated):
+            return model.rounding_error
+        weights = key, [each._version for each in owner.parameters() if not each.is_inference()]
+        holder = model if isinstance(model, FunctionType) else owner
+        if (known := _ROUNDING.get(holder)) is None or known[0] != weights:
+            known = weights, rounding_error(Contiguous(Adapter(network, form)), like.new_empty(0, *shape))
+        _ROUNDING[holder] = known
+        return known[1]
 
     try:
         for layer in modes:
@@ -65,7 +83,8 @@ def borrowed(
                 known = key, form, replace(checked, network=nn.Identity())  # It must not keep the model alive.
             if owner is model:
                 _CHECKED[owner] = known
-            yield replace(known[2], network=adapted(known[1]), preprocessing=spec)
+            _, form, checked = known
+            yield replace(checked, network=adapted(form), preprocessing=spec, rounding_error=measured)
     finally:
         for layer, training in modes.items():
             layer.training = training

@@ -33,6 +33,6 @@ class Convergence:
         """`now` is the latest attempt, and `size` its L2."""
         walk, best = self._walk, self._walk.best
         # An early and loose success must not end a descent that has since come near a much closer boundary.
-        stale = size * (1 + walk.growth(walk.to_go(now), 0)) < _STALE * best.cost
+        stale = size * (1 + walk.growth(now.to_go, 0)) < _STALE * best.cost
         promising = stale | (self._error > _ROUGH_ERROR) & (self._idle < _PATIENCE)
         return best.found & ~(promising & (best.cost > 1) & (step < self._last_step))

@@ -102,7 +102,7 @@ def walk_by_projection(walk: Walk, start: Tensor | None) -> Iterator[None]:
             direction = direction.lerp(newest, schedule.weight)
             stride, swing = _tapered(schedule.stride, share), _tapered(schedule.swing, share)
             wanted = perturbation.lerp_(wanted, schedule.memory).addcmul_(direction, typical * stride)
-            growth = schedule.damping * walk.growth(walk.to_go(now), schedule.aim)
+            growth = schedule.damping * walk.growth(now.to_go, schedule.aim)
             growth = torch.where(best.found, growth.clamp(-swing, swing), growth.clamp(-_MOST_SHRINKAGE, _MOST_GROWTH))
             ceiling = best.cost * taper(1 + schedule.leeway, 1, share / _ROAMING_SHARE)
             ceiling = (0.995 * ceiling if norm == "l1" else ceiling - 0.6).minimum(farthest)

@@ -128,7 +128,7 @@ class _Descent:
                 heading = direction.addcmul(newest, weight, value=-schedule.caution)
                 heading.addcdiv_(perturbation, size.clamp(min=1), value=schedule.stickiness * min(share, 1))
                 turned = round_within(search.originals, heading, size, coarse=True)
-                gain, to_go = dot(gradient, turned.sub_(perturbation)).minimum(walk.whole_way), walk.to_go(now)
+                gain, to_go = dot(gradient, turned.sub_(perturbation)).minimum(walk.whole_way), now.to_go
                 # Past the planned steps, a failure is answered by a longer radius, and not by hope in the next turn.
                 to_go = to_go - schedule.trust * gain * ((to_go <= 0) | (step < steps))
                 roaming = taper(1, 0, share / schedule.roaming_share)

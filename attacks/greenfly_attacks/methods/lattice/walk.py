@@ -5,7 +5,6 @@ from torch import Tensor
 
 from greenfly.schemas.parameters import Lattice
 from greenfly_attacks.search.best import BestSoFar
-from greenfly_attacks.search.goal import SEARCH_MARGIN
 from greenfly_attacks.search.passes import Pass
 from greenfly_attacks.search.state import Search
 from greenfly_attacks.threats.geometry import safe_divisor
@@ -20,14 +19,11 @@ def taper(start: float, end: float, share: float, power: float = 1) -> float:
 class Walk:
     def __init__(self, search: Search, parameters: Lattice, active: Tensor) -> None:
         self.search, self.parameters, self.active, self.best = search, parameters, active, BestSoFar(search)
-        self.whole_way = SEARCH_MARGIN + parameters.confidence - search.margin  # In logits.
+        self.whole_way = search.required_margin - search.margin  # In logits.
         self.ruled_out = torch.zeros_like(search.logits, dtype=torch.bool)
 
-    def to_go(self, now: Pass) -> Tensor:
-        return SEARCH_MARGIN + self.parameters.confidence - now.margin
-
     def offer(self, images: Tensor, size: Tensor, now: Pass) -> Tensor:
-        return self.best.offer(images, size, now.fooled(self.parameters.confidence), now.active)
+        return self.best.offer(images, size, now.fooled(), now.active)
 
     def growth(self, to_go: Tensor, aim: float | Tensor) -> Tensor:
         """The share by which the radius should grow to land `aim` past the boundary: a secant through the original."""
@@ -37,7 +33,7 @@ class Walk:
         """Favours the rivals that will lead at the boundary if the logits go on as they have, not today's runner-up."""
         logits = now.logits
         if not self.search.goal.targeted:
-            ahead = foresight * self.growth(self.to_go(now), 0).clamp(0, _FARTHEST_FORECAST)
+            ahead = foresight * self.growth(now.to_go, 0).clamp(0, _FARTHEST_FORECAST)
             logits = (logits + ahead * (logits - self.search.logits)).masked_fill(self.ruled_out, -torch.inf)
         return now.gradient(self.search.goal.cross_entropy_weights(logits, sharpness), active)
 
