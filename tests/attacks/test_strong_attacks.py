@@ -6,7 +6,7 @@ from torch import nn
 
 from greenfly.errors import InvalidInput
 from greenfly_attacks import attack
-from greenfly_attacks.methods.apgd import _checkpoints, _logit_ratio
+from greenfly_attacks.methods.apgd import _checkpoints, logit_ratio
 from greenfly_attacks.search.goal import Goal
 from tests.support.datasets import crops
 from tests.support.photos import tensor_of
@@ -44,7 +44,7 @@ def test_the_dlr_weights_point_along_the_losss_derivative():
     logits = torch.randn(6, 7, generator=torch.Generator().manual_seed(0), dtype=torch.float64).requires_grad_()
     ranked = logits.sort(descending=True).values
     expected = (logits[:, 3] - logits[:, 0]) / (ranked[:, 0] - (ranked[:, 2] + ranked[:, 3]) / 2)
-    value, weights = _logit_ratio(Goal(torch.zeros(6, 1).long(), False), torch.full((6, 1), 3), logits.detach())
+    value, weights = logit_ratio(Goal(torch.zeros(6, 1).long(), False), torch.full((6, 1), 3), logits.detach())
     assert torch.allclose(value[:, 0], expected)
     assert torch.cosine_similarity(weights, torch.autograd.grad(expected.sum(), logits)[0]).min() > 0.999999
 
@@ -81,11 +81,21 @@ def test_only_square_takes_a_model_without_gradients():
         attack(model, images_of(2), "apgd")
 
 
-@pytest.mark.slow
-def test_auto_spends_nothing_more_on_an_image_that_has_fallen():
-    found = attack(Toy(shift=100 * torch.eye(5)[0]), images_of(1), "auto")
-    assert 500 <= found.gradients[0] <= 610  # One run, one for each of the four rivals, and `lattice`.
-    assert attack(Toy(), images_of(1), "auto", epsilon=0.2).gradients[0] <= 3
+def test_auto_spends_its_effort_on_images_that_nearly_fall():
+    plain, image = Toy(hidden=False), images_of(1, 60, 196)
+    logits, weights = plain(image).detach(), 4 * plain.layers[-1].weight.detach()
+    reach = (logits - logits[:, :1] + 8 / 255 * (weights - weights[0]).abs().sum(1))[:, 1:].max()
+
+    def effort(short_by):
+        model, passes = Toy(hidden=False, shift=(reach + short_by) * torch.eye(5)[0]), []
+        model.register_forward_hook(lambda *_: passes.append(1))
+        found = attack(model, image, "auto", labels=0)
+        return bool(found.success), int(found.gradients), len(passes)
+
+    (far, far_gradients, far_passes), (near, near_gradients, _), (fell, few, _) = map(effort, (100, 0.005, -0.1))
+    assert (far, near, fell) == (False, False, True)
+    assert few < far_gradients <= 100 < 400 < near_gradients
+    assert far_passes < 300
 
 
 @pytest.mark.parametrize("name", ["apgd", "auto", "lattice", "pgd"])

@@ -35,18 +35,18 @@ def losses_of(search: Search, name: str, candidates: int) -> list[Loss]:
     """Returns a loss for each run. Untargeted, DLR aims at each of the top wrong classes in turn."""
     goal = search.goal
     if name == "ce":
-        return [partial(_cross_entropy, goal)]
+        return [partial(cross_entropy, goal)]
     if goal.targeted:
-        return [partial(_logit_ratio, goal, None)]
+        return [partial(logit_ratio, goal, None)]
     rivals = goal.rivals(search.logits).topk(min(candidates, search.logits.shape[1]) - 1).indices
-    return [partial(_logit_ratio, goal, rival) for rival in rivals.split(1, 1)]
+    return [partial(logit_ratio, goal, rival) for rival in rivals.split(1, 1)]
 
 
-def _cross_entropy(goal: Goal, logits: Tensor) -> tuple[Tensor, Tensor]:
+def cross_entropy(goal: Goal, logits: Tensor) -> tuple[Tensor, Tensor]:
     return goal.log_odds(logits), goal.cross_entropy_weights(logits)
 
 
-def _logit_ratio(goal: Goal, rival: Tensor | None, logits: Tensor) -> tuple[Tensor, Tensor]:
+def logit_ratio(goal: Goal, rival: Tensor | None, logits: Tensor) -> tuple[Tensor, Tensor]:
     """The margin divided by the spread of the top four logits. With fewer classes, it is the plain margin."""
     weights = goal.margin_weights(logits) if rival is None else goal.towards(logits, rival)
     margin = dot(weights, logits)
@@ -59,11 +59,18 @@ def _logit_ratio(goal: Goal, rival: Tensor | None, logits: Tensor) -> tuple[Tens
 
 
 def ascend(
-    search: Search, ball: Ball, early_stop: EarlyStop, loss: Loss, run: int, steps: int, stop_early: bool = True
+    search: Search,
+    ball: Ball,
+    early_stop: EarlyStop,
+    loss: Loss,
+    run: int,
+    steps: int,
+    stop_early: bool = True,
+    among: Tensor | bool = True,
 ) -> Iterator[int]:
-    """Makes one run from a random start, on the images that are not fooled yet."""
-    active, checkpoints = early_stop.unfooled, _checkpoints(steps)
-    if early_stop.settled:
+    """Makes one run from a random start, on the images `among` the batch that are not fooled yet."""
+    active, checkpoints = early_stop.unfooled & among, _checkpoints(steps)
+    if not active.any():
         return
     images = previous = best_images = ball.random_point(run)
     best_direction, step_size = torch.zeros_like(images), search.batch.per_image(2 * ball.radius)
@@ -74,8 +81,8 @@ def ascend(
         now = search.forward(images, active, step < steps, low_precision=ball.allows_low_precision(step / steps))
         value, weights = loss(now.logits)
         early_stop.note(images, now, step if stop_early else None)
-        active = early_stop.unfooled
-        if step == steps or early_stop.settled:
+        active = early_stop.unfooled & among
+        if step == steps or search.masks.all_done(active):
             early_stop.check()
             return
         direction = ball.steepest(now.gradient(weights, active))

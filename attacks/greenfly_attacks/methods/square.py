@@ -32,8 +32,13 @@ def square(search: Search, parameters: Square) -> Steps[Tensor]:
     return early_stop.result()
 
 
-def probe(search: Search, ball: Ball, early_stop: EarlyStop, steps: int, initial_share: float) -> Iterator[int]:
-    """Keeps a random change to one square if it brings the model nearer to being fooled."""
+def probe(
+    search: Search, ball: Ball, early_stop: EarlyStop, steps: int, initial_share: float, haste: float = 1
+) -> Iterator[int]:
+    """Keeps a random change to one square if it brings the model nearer to being fooled.
+
+    The squares shrink `haste` times as soon as in the paper.
+    """
     active = early_stop.unfooled
     if early_stop.settled:
         return
@@ -56,7 +61,7 @@ def probe(search: Search, ball: Ball, early_stop: EarlyStop, steps: int, initial
         active = early_stop.unfooled
         if step % _STEPS_DRAWN_AT_ONCE == 0:
             draws = search.batch.random(torch.rand, step + 1, _STEPS_DRAWN_AT_ONCE * (_SIGNS.start + channels))
-        area = initial_share / 2 ** bisect_left(_HALVINGS, step / steps) * height * width
+        area = initial_share / 2 ** bisect_left(_HALVINGS, haste * step / steps) * height * width
         side = min(max(round(math.sqrt(area)), 1), max(min(height, width) - 1, 1))
         attempt = change(ball, images, side, draws.chunk(_STEPS_DRAWN_AT_ONCE, 1)[step % _STEPS_DRAWN_AT_ONCE])
         yield step + 1

@@ -17,7 +17,7 @@ class EarlyStop:
     def __init__(self, search: Search, threat: Threat, active: Tensor) -> None:
         self._search, self._threat, self._active = search, threat, active
         self._best = BestSoFar(self._search)
-        self._strongest, self._unchecked = self._search.originals, torch.zeros_like(active)
+        self.strongest, self._unchecked = self._search.originals, torch.zeros_like(active)
         self.margin = search.batch.per_image(-torch.inf)  # The highest that the attack has seen.
         self.settled = not active.any()  # It may lag, as the device is not asked at every step.
 
@@ -33,7 +33,7 @@ class EarlyStop:
         """Records a pass on `images`. Some values of `step` also bring a check, and None never does."""
         stronger = now.active & (now.margin > self.margin)
         if self._search.masks.maybe_any(stronger):
-            self._strongest = torch.where(stronger, images, self._strongest)
+            self.strongest = torch.where(stronger, images, self.strongest)
             self.margin = torch.where(stronger, now.margin, self.margin)
             self._unchecked |= stronger & now.fooled()
         if step is not None and (step in _FIRST_CHECKS or step % _STEPS_BETWEEN_CHECKS == 0):
@@ -48,7 +48,7 @@ class EarlyStop:
     def check(self) -> None:
         pending, self._unchecked = self._unchecked & self.unfooled, torch.zeros_like(self._unchecked)
         if pending.any():
-            attempt = self._threat.quantise(self._strongest)
+            attempt = self._threat.quantise(self.strongest)
             now = self._search.forward(attempt, pending, differentiable=False)
             self._best.offer(attempt, torch.zeros_like(self.margin), now.fooled(), pending)
             self.margin = torch.where(pending, now.margin, self.margin)  # A false hope must not hide later, true ones.
@@ -57,4 +57,4 @@ class EarlyStop:
     def result(self) -> Tensor:
         """Returns the images that passed a check, and the strongest point, rounded, for the rest."""
         self.check()
-        return torch.where(self._best.found, self._best.images, self._threat.quantise(self._strongest))
+        return torch.where(self._best.found, self._best.images, self._threat.quantise(self.strongest))

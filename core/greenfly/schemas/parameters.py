@@ -282,6 +282,10 @@ class Auto(Budget):
     def most_gradients(self) -> int:
         return self.steps * (self.candidates + 1) + self.queries
 
+    @property
+    def usual_gradients(self) -> int:
+        return 4 * self.steps
+
 
 class Fmn(Parameters):
     """Projected steps inside a ball that shrinks to the decision boundary, in any norm (Pintor et al. 2021)."""
