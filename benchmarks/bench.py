@@ -2,32 +2,43 @@
 
 import base64
 import math
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import cached_property
+from pathlib import Path
 
 import torch
 
 from benchmarks.photos import DEVICE, as_batch, as_pngs, load_photos
+from benchmarks.ratios import ROUNDS, alternate, norm_ratio, sooner
 from greenfly.schemas.builtin import BUILTIN_MODELS
 from greenfly.schemas.model_list import read_model_list
 from greenfly_models.sources.builtin import exported_state, stock_model
 from greenfly_models.sources.listed import load_listed
 from tests.support.stack import Stack
 
-_OWN_MODELS = """
-[models.resnet18]
-timm = "resnet18.a1_in1k"
-
-[models.vit_tiny]
-timm = "vit_tiny_patch16_224.augreg_in21k_ft_in1k"
-
-[models.flower_dense]
-architecture = "flower_cnn"
-weights = "flower_cnn.pth"
-"""
-_STEADY_SECONDS = 10  # A run this long is not repeated.
-CONTEST = ["model", "attack", "peer", "its seconds", "ours", "speed-up", "it fooled", "we fooled", "our norm ÷ its"]
+TIMM_MODELS = {
+    "resnet18": "resnet18.a1_in1k",
+    "resnet50": "resnet50.a1_in1k",
+    "efficientnet_b0": "efficientnet_b0.ra_in1k",
+    "mobilenetv3": "mobilenetv3_large_100.ra_in1k",
+    "convnext_tiny": "convnext_tiny.fb_in1k",
+    "vit_small": "vit_small_patch16_224.augreg_in21k_ft_in1k",
+    "swin_tiny": "swin_tiny_patch4_window7_224.ms_in1k",
+}
+CONTEST = [
+    "model",
+    "attack",
+    "fastest peer",
+    "its seconds",
+    "ours",
+    "sooner",
+    "it fooled",
+    "we fooled",
+    "our norm ÷ its",
+]
 
 
 def clock():
@@ -37,26 +48,46 @@ def clock():
 
 
 class Bench:
-    def __init__(self, data, folder, scale, models=None):
+    def __init__(self, data, folder, scale, models=None, seconds=math.inf, most_photos=math.inf):
+        """With `models`, only those are measured. No row is begun after `seconds`."""
+        self._most_photos = most_photos
         self.data, self.folder, self.scale, self._models = data, folder, scale, models
-        self.model_list = folder / "models.toml"
-        self.model_list.write_text(_OWN_MODELS)
-        torch.save(exported_state("flower_cnn", {}), folder / "flower_cnn.pth")
-        self._batch_sizes = {}
+        self.failures, self.servers, self._deadline, self._batch_sizes = [], ExitStack(), clock() + seconds, {}
+        self.model_list = shutil.copytree(Path(__file__).with_name("models"), folder / "models") / "models.toml"
+        with self.model_list.open("a") as file:
+            file.writelines(f'[models.{name}]\ntimm = "{TIMM_MODELS[name]}"\n' for name in self._wanted(TIMM_MODELS))
+        torch.save(exported_state("flower_cnn", {}), self.model_list.with_name("flower_cnn.pth"))
+
+    def _wanted(self, names):
+        return [name for name in names if name in (self._models or names)]
+
+    def rows(self, what, measure, *arguments):
+        """Yields the row that `measure` returns. A failure in it is noted, and costs only that row."""
+        if clock() > self._deadline:
+            print(f"Left out for lack of time: {what}", flush=True)
+            return
+        try:
+            yield measure(*arguments)
+        except Exception as error:
+            self.fail(what, repr(error))
+
+    def fail(self, what, cause):
+        self.failures.append(what)
+        print(f"FAILED: {what}: {cause}", flush=True)
 
     @cached_property
     def stack(self):
-        return Stack(self.folder, models=self.model_list).ready()
+        return self.servers.enter_context(Stack(self.folder, models=self.model_list)).ready()
 
     def stock(self, name):
         return stock_model(name).to(DEVICE)
 
     def count(self, usual):
-        return math.ceil(usual * self.scale)
+        return min(math.ceil(usual * self.scale), self._most_photos)
 
     def each(self, **usual_counts):
         """The photos for each of these models that was asked for."""
-        return (self.photos(name, count) for name, count in usual_counts.items() if name in (self._models or [name]))
+        return (self.photos(name, usual_counts[name]) for name in self._wanted(usual_counts))
 
     def photos(self, name, usual_count):
         own = read_model_list(self.model_list)
@@ -84,36 +115,30 @@ class Bench:
         results = [reply.raise_for_status().json()["result"] for reply in replies]
         pngs = [base64.b64decode(result["images"]["adversarial"].partition(",")[2]) for result in results]
         judged = photos.judge(pngs, seconds, sum(result["gradients"] for result in results) / len(results))
-        assert all(fooled for fooled, result in zip(judged.fooled, results, strict=True) if result["success"])
+        self.check_claims(photos, judged, [result["success"] for result in results])
         return judged
 
-    def contest(self, photos, fields, norm, peers, batch_size=None, known=None):
-        """Rows under CONTEST. As speed drifts, in a short one the two leaders get the best of three turns."""
-        clients, known = batch_size or len(photos), {} if known is None else known
-        self.greenfly(photos, clients, attack="bim", steps=2)  # Choosing the peers' batch size warms them up likewise.
-        ours = self.greenfly(photos, clients, **fields)
+    def check_claims(self, photos, judged, claimed):
+        if false := sum(success and not fooled for success, fooled in zip(claimed, judged.fooled, strict=True)):
+            self.fail(photos.description.name, f"{false} examples that were called successes do not fool the model")
+
+    def contest(self, photos, fields, norm, peers, batch_size=None):
+        """Yields a row under CONTEST, against the peer that is fastest on the first round's photos."""
         name = ", ".join([f"`{fields['attack']}`", *(fields[key] for key in ("norm", "loss") if key in fields)])
-        for peer, attack in peers.items():
-            if (name, peer) not in known:
-                known[name, peer] = self.peer(photos, attack, batch_size)
-        fastest = min(peers, key=lambda peer: known[name, peer].seconds)
-        ours_long, theirs_long = (each.seconds * len(photos) > _STEADY_SECONDS for each in (ours, known[name, fastest]))
-        for _ in range(0 if ours_long or theirs_long else 2):
-            ours.seconds = min(ours.seconds, self.greenfly(photos, clients, **fields).seconds)
-            again = self.peer(photos, peers[fastest], batch_size)
-            known[name, fastest].seconds = min(known[name, fastest].seconds, again.seconds)
-        for peer in sorted(peers, key=lambda peer: known[name, peer].seconds):
-            theirs = known[name, peer]
-            times = (theirs.seconds, ours.seconds, f"{theirs.seconds / ours.seconds:.1f}×")
-            yield (
-                f"`{photos.description.name}`",
-                name,
-                peer,
-                *times,
-                theirs.success,
-                ours.success,
-                ours.over(theirs, norm),
-            )
+
+        def row():
+            trial = photos.split(ROUNDS)[0]
+            self.greenfly(trial, batch_size or len(trial), attack="bim", steps=2)  # To warm up.
+            fastest = min(peers, key=lambda peer: len(peers) > 1 and self.peer(trial, peers[peer], batch_size).seconds)
+            runs = {
+                "ours": lambda part: self.greenfly(part, batch_size or len(part), **fields),
+                "theirs": lambda part: self.peer(part, peers[fastest], batch_size),
+            }
+            ours, theirs = alternate(photos, runs).values()
+            outcome = sooner(ours, theirs), theirs.success, ours.success, norm_ratio(ours, theirs, norm)
+            return f"`{photos.description.name}`", name, fastest, theirs.seconds, ours.seconds, *outcome
+
+        return self.rows(f"{name} on {photos.description.name}", row)
 
     def peer(self, photos, attack, batch_size=None, model=None):
         """`attack` takes a model, images, classes and whether they are targets. Saving and judging are not timed."""

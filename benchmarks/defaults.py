@@ -18,7 +18,7 @@ def _rows(bench):
         model = photos.description.name
         for attack in ATTACKS:
             judged = bench.greenfly(
-                photos.first(math.ceil(len(photos) / 4)) if attack in SLOW else photos, 16, attack=attack
+                photos[: math.ceil(len(photos) / 4)] if attack in SLOW else photos, 16, attack=attack
             )
             l2, l0 = (judged.norms[norm][judged.fooled].mean() for norm in ("l2", "l0"))
             yield f"`{model}`", f"`{attack}`", judged.success, l2, l0, judged.gradients, judged.seconds

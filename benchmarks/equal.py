@@ -75,13 +75,11 @@ def run(bench):
 
 
 def _rows(bench):
-    on_flowers = {}  # The peers run the same dense network for both.
-    for photos in bench.each(inception_v3=4, flower_cnn=16, flower_dense=16):
+    for photos in bench.each(inception_v3=24, flower_cnn=24, flower_dense=24):
         classes = len(photos.description.classes)
-        known = on_flowers if classes == 5 else {}
-        yield from bench.contest(photos, *_fgsm(classes), batch_size=1, known=known)
+        yield from bench.contest(photos, *_fgsm(classes), batch_size=1)
         for contest in _contests(classes):
-            yield from bench.contest(photos, *contest, known=known)
+            yield from bench.contest(photos, *contest)
     # The peers' JSMA holds a matrix of all pairs of values.
     peers = {
         "torchattacks": with_torchattacks("JSMA"),

@@ -42,7 +42,7 @@ def _timed(work):
 def _times(bench):
     for name, count, batch_size, repeats in (
         ("inception_v3", 1, 1, 5),
-        ("inception_v3", 16, 4, 1),
+        ("inception_v3", 24, 4, 1),
         ("flower_cnn", 200, 16, 1),
     ):
         yield from _compare(bench, bench.photos(name, count), batch_size, repeats)

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from pathlib import Path
 
 OUTPUT = Path(__file__).with_name("out")
@@ -18,6 +19,16 @@ def cell(value):
     if isinstance(value, float):
         return f"{value:,.0f}" if value >= 1000 else f"{value:#.3g}".rstrip(".")
     return "–" if value is None else str(value)
+
+
+def publish(page, name, machine, table):
+    """Returns `page` with the block of this `name` holding `table` for this `machine`, beside those for others."""
+    block = re.search(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", page, re.DOTALL)
+    if not block:
+        return page
+    tables = dict(re.findall(r"^On ([^\n]+):\n\n((?:\|[^\n]*\n)+)", block[0], re.MULTILINE)) | {machine: table}
+    text = "".join(f"\nOn {each}:\n\n{rows}" for each, rows in tables.items())
+    return f"{page[: block.start()]}{text}\n{page[block.end() :]}"
 
 
 def table(name, header, rows):

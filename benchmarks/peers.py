@@ -12,6 +12,7 @@ import torchattacks  # noqa: E402
 from adv_lib import attacks as adv_lib  # noqa: E402
 from art.attacks import evasion  # noqa: E402
 from art.estimators.classification import PyTorchClassifier  # noqa: E402
+from pyautoattack import AutoAttack  # noqa: E402
 
 
 def adversarial_library(name, **options):
@@ -58,6 +59,18 @@ def with_art(name, class_count, **options):
     return attack
 
 
+def autoattack(norm, epsilon, class_count):
+    """The authors' standard version."""
+
+    def attack(model, images, classes, _targeted):
+        built = AutoAttack(model, norm={"linf": "Linf", "l2": "L2"}[norm], eps=epsilon, device=images.device, seed=0)
+        built.logger.setLevel("ERROR")  # It warns of masked gradients on every batch.
+        built.apgd_targeted.n_target_classes = built.fab.n_target_classes = min(class_count - 1, 9)
+        return built.run_standard_evaluation(images, classes, batch_size=len(images))[0]
+
+    return attack
+
+
 def then_checked(attack):
     def checked(model, images, classes, targeted):
         found = attack(model, images, classes, targeted)
@@ -74,3 +87,10 @@ def behind_rounding(attack):
         return attack(lambda images: model(images + ((images * 255).round() / 255 - images).detach()), *arguments)
 
     return rounded
+
+
+def tuned_fmn(steps):
+    return behind_rounding(fmn("l2", steps=steps, γ_init=0.3))
+
+
+DDN_100 = adversarial_library("ddn", steps=100)

@@ -2,6 +2,7 @@
 
 import gzip
 import random
+import tarfile
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,8 +10,9 @@ import torch
 
 from greenfly.descriptions import ModelDescription
 from greenfly.imaging.photos import open_photo
-from greenfly.imaging.pixels import decode_png, encode_png
+from greenfly.imaging.pixels import decode_jpeg, decode_png, encode_png
 from greenfly.imaging.preprocessing import preprocess
+from greenfly.schemas.builtin import CIFAR10_CNN
 from greenfly_models.devices import choose_device
 from greenfly_models.precision import float32_precision
 
@@ -48,13 +50,13 @@ class Photos:
     def __len__(self):
         return len(self.pngs)
 
-    def first(self, count):
+    def __getitem__(self, rows):
         return replace(
-            self,
-            pngs=self.pngs[:count],
-            labels=self.labels[:count],
-            targets=self.targets and self.targets[:count],
+            self, pngs=self.pngs[rows], labels=self.labels[rows], targets=self.targets and self.targets[rows]
         )
+
+    def split(self, parts):
+        return [self[part::parts] for part in range(min(parts, len(self)))]
 
     def targeted(self):
         draw, classes = random.Random(0), len(self.description.classes)
@@ -78,6 +80,16 @@ class Judged:
     norms: dict
     seconds: float
     gradients: float | None
+    rounds: tuple = ()  # The seconds for a photo in each.
+
+    @classmethod
+    def joined(cls, parts):
+        def mean(values):
+            return None if None in values else float(np.average(values, weights=[len(part.fooled) for part in parts]))
+
+        norms = {norm: np.concatenate([part.norms[norm] for part in parts]) for norm in parts[0].norms}
+        seconds, fooled = tuple(part.seconds for part in parts), np.concatenate([part.fooled for part in parts])
+        return cls(fooled, norms, mean(seconds), mean([part.gradients for part in parts]), seconds)
 
     @property
     def success(self):
@@ -87,12 +99,10 @@ class Judged:
         """A failure counts as infinite."""
         return float(np.median(np.where(self.fooled, self.norms[norm], np.inf)))
 
-    def over(self, other, norm="l2"):
-        """The geometric mean of the ratio, over the photos on which both succeed."""
-        count = min(len(self.fooled), len(other.fooled))
-        both = self.fooled[:count] & other.fooled[:count]
-        ratios = self.norms[norm][:count][both] / other.norms[norm][:count][both]
-        return np.exp(np.log(ratios).mean()) if both.any() else None
+    def ratios(self, other, norm="l2"):
+        """For each photo on which both succeed."""
+        both = self.fooled & other.fooled
+        return self.norms[norm][both] / other.norms[norm][both]
 
 
 def load_photos(data, description, model, count):
@@ -115,11 +125,25 @@ def mnist_test_set(data):
     return images.reshape(-1, 28, 28, 1), labels
 
 
+def cifar10_test_set(data):
+    with tarfile.open(data / "cifar10-jpeg.tar.gz", "r|gz") as archive:
+        pairs = [
+            (decode_jpeg(archive.extractfile(entry).read()), CIFAR10_CNN.class_index(entry.name.split("/")[1]))
+            for entry in archive
+            if entry.isfile() and entry.name.startswith("test/")
+        ]
+    random.Random(0).shuffle(pairs)
+    return pairs
+
+
 def _held_out(data, description):
-    """Defaults were tuned on the ImageNet photos at even positions and on training images, never on these."""
+    """Defaults were tuned on other ImageNet photos, on training images and on MNIST's last 5,000, never on these."""
     if description.input.channels == 1:
         images, labels = mnist_test_set(data)
-        yield from zip(images, labels.tolist(), strict=True)
+        yield from zip(images[:5000], labels[:5000].tolist(), strict=True)
+        return
+    if description.classes == CIFAR10_CNN.classes:
+        yield from cifar10_test_set(data)
         return
     imagenet = len(description.classes) == 1000
     paths = sorted(data.glob("imagenet/*/*"))[1::2] if imagenet else sorted(data.glob("flowers/test/*/*"))

@@ -1,10 +1,11 @@
-"""APGD, Square, FMN, σ-zero and `auto` against their peers, and every minimal attack in each norm."""
+"""APGD, Square, FMN and σ-zero against their peers, and every minimal attack in each norm."""
 
 import torch
 
 from benchmarks.bench import CONTEST
 from benchmarks.output import table
 from benchmarks.peers import adversarial_library, behind_rounding, fmn, with_torchattacks
+from benchmarks.ratios import norm_ratio
 from greenfly.schemas.requests import resolve_parameters
 
 STEPS, QUERIES = 100, 1000
@@ -18,7 +19,7 @@ NORMS = {"linf": ("Linf", torch.inf), "l2": ("L2", 2)}
 def run(bench):
     rows = (
         row
-        for photos in bench.each(inception_v3=4, flower_cnn_robust=4, mnist_cnn_robust=64)
+        for photos in bench.each(inception_v3=24, flower_cnn_robust=24, mnist_cnn_robust=256)
         for contest in _contests(photos.description)
         for row in bench.contest(photos, *contest)
     )
@@ -49,19 +50,6 @@ def _contests(model):
     yield {"attack": "sigma_zero", "steps": STEPS}, "l0", {"adversarial-library": peer}
 
 
-def run_auto(bench):
-    table("auto", CONTEST, _auto_rows(bench))
-
-
-def _auto_rows(bench):
-    for photos in bench.each(inception_v3=4, flower_cnn_robust=4, mnist_cnn_robust=32):
-        model = photos.description
-        norm, epsilon = ("l2", 2.4) if model.input.channels == 1 else ("linf", BUDGETS[model.name][0])
-        peer = with_torchattacks("AutoAttack", norm=NORMS[norm][0], eps=epsilon, n_classes=min(len(model.classes), 10))
-        fields = {"attack": "auto", "norm": norm, "epsilon": epsilon}
-        yield from bench.contest(photos, fields, norm, {"torchattacks' AutoAttack": peer})
-
-
 def run_norms(bench):
     header = ["model", "norm", "attack", "fooled", "median", "÷ `lattice`'s, geometric mean"]
     table("norms", header, _norm_rows(bench))
@@ -75,7 +63,7 @@ def _norm_rows(bench):
         "l2": {"ddn": {}, "cw": {"search_steps": 4, "steps": STEPS // 4}, "deepfool": {}},
         "linf": {"deepfool": {}},
     }
-    for photos in bench.each(inception_v3=4, flower_cnn_robust=8, mnist_cnn_robust=64):
+    for photos in bench.each(inception_v3=24, flower_cnn_robust=24, mnist_cnn_robust=64):
         for norm, attacks in others.items():
             results = {
                 f"`{name}`": bench.greenfly(photos, len(photos), attack=name, norm=norm, **fields)
@@ -89,5 +77,5 @@ def _norm_rows(bench):
             results["adversarial-library's FMN, tuned"] = bench.peer(photos, tuned)
             for name, judged in results.items():
                 median = judged.median(norm) * (255 if norm == "linf" else 1)
-                ratio = judged.over(results["`lattice`"], norm)
+                ratio = norm_ratio(judged, results["`lattice`"], norm)
                 yield f"`{photos.description.name}`", norm, name, judged.success, median, ratio

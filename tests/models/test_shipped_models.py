@@ -1,14 +1,11 @@
 """The shipped weights are as good as their model cards say."""
 
-import tarfile
-
+import numpy as np
 import pytest
 import torch
 
-from benchmarks.photos import mnist_test_set
-from greenfly.schemas.builtin import CIFAR10_CNN
+from benchmarks.photos import cifar10_test_set, mnist_test_set
 from greenfly_attacks import attack
-from tests.support.photos import tensor_of
 
 
 def accuracy(model, images, labels):
@@ -34,12 +31,7 @@ def test_ddn_training_raised_the_minimal_l2(stock, mnist):
 
 @pytest.mark.slow
 def test_cifar10_cnn_is_accurate(stock, data):
-    with tarfile.open(data / "cifar10-jpeg.tar.gz", "r|gz") as archive:
-        pairs = [
-            (tensor_of(archive.extractfile(entry).read()), CIFAR10_CNN.class_index(entry.name.split("/")[1]))
-            for entry in archive
-            if entry.isfile() and entry.name.startswith("test/")
-        ]
-    images, labels = zip(*pairs, strict=True)
+    images, labels = zip(*cifar10_test_set(data), strict=True)
     assert len(labels) == 10_000
-    assert accuracy(stock("cifar10_cnn"), torch.cat(images), torch.tensor(labels)) >= 0.82
+    images = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2) / 255
+    assert accuracy(stock("cifar10_cnn"), images, torch.tensor(labels)) >= 0.82
