@@ -15,7 +15,7 @@ from greenfly_models.precision import float32_precision
 _DROPPED_BITS = 13  # Of float32's 23. Both formats keep 10.
 _STEPS = 2  # Towards the boundary, where the error is up to three times that on a clean photo.
 _TOP = 6
-_SMALL_IMAGE = 50_000  # Values. More views of one cost little.
+_SMALL_IMAGE = 10_000  # Values. More views of one cost little.
 
 
 def _rounded(value: Any) -> Any:
@@ -26,6 +26,10 @@ def _rounded(value: Any) -> Any:
 
 class _HalfPrecision(TorchDispatchMode):
     """Rounds what each operation reads, as float16 does but without overflow. TF32 rounds only some of that."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Skipping it would import it, which takes seconds.
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         reads_only = not (operation.is_view or operation._schema.is_mutable)

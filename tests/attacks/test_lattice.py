@@ -30,3 +30,11 @@ def test_a_rough_model_gets_more_steps_and_a_close_example():
 @pytest.mark.parametrize(("amplitude", "parameters"), [(0, {}), (1, {"max_steps": 8})])
 def test_a_smooth_model_or_a_limit_keeps_it_to_its_steps(amplitude, parameters):
     assert attack(rippled(amplitude), IMAGE, **parameters).gradients.item() == 8
+
+
+def test_a_model_that_is_flat_at_the_image_gets_more_steps():
+    def model(images):
+        along = (images - IMAGE / 255).flatten(1) @ DIRECTIONS[:, 0]
+        return along + 7 * (along - 0.5).relu() - 2
+
+    assert attack(model, IMAGE).gradients.item() > 8

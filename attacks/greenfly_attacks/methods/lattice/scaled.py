@@ -137,7 +137,7 @@ class _Descent:
                 ceiling = 0.997 * (1 + schedule.leeway * roaming) if step < steps else _LATE_CEILING
                 radius = radius.minimum(ceiling * best.cost).clamp(min=1)
             ahead = round_within(search.originals, heading, radius)
-            convergence.forecast = now.margin + dot(gradient, ahead - perturbation)
+            convergence.expect(now.margin + dot(gradient, ahead - perturbation), slope)
             images = search.originals + ahead
             yield
         return now.logits
