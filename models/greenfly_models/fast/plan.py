@@ -5,10 +5,10 @@ It needs no compiler and no warm-up, so the first request is as fast as the rest
 
 import operator
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
-from torch.fx.passes.shape_prop import ShapeProp
 
 from greenfly_models.fast import kernels
 from greenfly_models.fast.rewrite import layer_of, sole_user
@@ -25,12 +25,21 @@ class _Step:
     last_reads: list[str] = field(default_factory=list)
 
 
+class _ShapeRecorder(fx.Interpreter):
+    """Does what is needed of torch's `ShapeProp`, which takes a second to import."""
+
+    def run_node(self, n: fx.Node) -> Any:
+        if isinstance(value := super().run_node(n), Tensor):
+            n.meta["shape"] = value.shape
+        return value
+
+
 class Plan(nn.Module):
     def __init__(self, network: fx.GraphModule, example: Tensor, backward_dtype: torch.dtype) -> None:
         """Raises if the network does something that a plan cannot follow."""
         super().__init__()
         self.backward_dtype = backward_dtype
-        ShapeProp(network).propagate(example)
+        _ShapeRecorder(network).run(example)
         [first], [last] = network.graph.find_nodes(op="placeholder"), network.graph.find_nodes(op="output")
         self._input, self._output = first.name, last.args[0].name
         self._steps: list[_Step] = []
@@ -111,4 +120,4 @@ def _alone(network: fx.GraphModule, node: fx.Node, inputs: list[fx.Node]) -> fx.
 
 def _shape(node: fx.Node) -> torch.Size:
     """Raises for a node whose value is not one tensor."""
-    return torch.Size(node.meta["tensor_meta"].shape)
+    return torch.Size(node.meta["shape"])

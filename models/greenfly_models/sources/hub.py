@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+import huggingface_hub  # Its functions load on first use, which the shipped models are spared.
 
 from greenfly.errors import Unavailable
 
@@ -14,11 +14,11 @@ log = logging.getLogger(__name__)
 
 def hub_weights(repository: str) -> Path:
     """Returns the path of a repository's weights. It uses the network only if they are not in the cache."""
-    if isinstance(cached := try_to_load_from_cache(repository, _WEIGHTS), str):
+    if isinstance(cached := huggingface_hub.try_to_load_from_cache(repository, _WEIGHTS), str):
         return Path(cached)
     log.info("Downloading %s from huggingface.co; this happens once", repository)
     try:
-        return Path(hf_hub_download(repository, _WEIGHTS))
+        return Path(huggingface_hub.hf_hub_download(repository, _WEIGHTS))
     except Exception as error:
         reason = str(error).strip().partition("\n")[0][:200]
         raise Unavailable(

@@ -5,9 +5,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub  # Its functions load on first use, which the shipped models are spared.
 import numpy as np
 import torch
-from huggingface_hub import snapshot_download, try_to_load_from_cache
 from PIL import Image
 from torch import Tensor, nn
 
@@ -36,8 +36,8 @@ def download_huggingface(name: str, entry: ModelEntry) -> str:
         return str(folder)
     if name.count("/") > 1 or name.startswith((".", "/", "~")):
         raise InvalidInput(f"there is no folder {name}")
-    if not isinstance(try_to_load_from_cache(name, "model.safetensors"), str):
-        snapshot_download(name, allow_patterns=["*config.json", "model*.safetensors*"])
+    if not isinstance(huggingface_hub.try_to_load_from_cache(name, "model.safetensors"), str):
+        huggingface_hub.snapshot_download(name, allow_patterns=["*config.json", "model*.safetensors*"])
     return name
 
 
