@@ -15,7 +15,7 @@ from greenfly_attacks.search.model_access import ModelAccess, Outputs
 from greenfly_attacks.search.passes import Pass
 
 _DEVIATIONS = 4.5  # Of the model's rounding error, which is itself measured only to within a half.
-_FLOAT16_STEPS = 2 * 2**-10  # Two steps of float16, for logits far larger than those that the error was measured on.
+_FLOAT16_STEPS = 4 * 2**-10  # Four steps of float16, for logits far larger than those that the error was measured on.
 
 
 class Unrounded(NamedTuple):
