@@ -23,7 +23,7 @@ RUN pip install --constraint requirements.lock --requirement torch.txt
 FROM torch-${VARIANT} AS build
 WORKDIR /source
 COPY . .
-RUN pip install --no-cache-dir --constraint requirements.lock ".[huggingface,onnx]"
+RUN pip install --no-cache-dir --constraint requirements.lock ".[huggingface,onnx,s3]"
 
 FROM base
 RUN useradd --uid 10001 --create-home greenfly \

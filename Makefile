@@ -1,8 +1,8 @@
 PYTHON ?= $(shell for p in python3 python3.14 python3.13 python3.12 python3.11; do \
-	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
+	$$p -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 
-.PHONY: run setup test test-slow lint lock bench soak study-flowers study-ddn
+.PHONY: run setup test test-slow test-image lint lock bench soak study-flowers study-ddn
 
 run: setup
 	$(BIN)/greenfly serve $(ARGS)
@@ -10,9 +10,9 @@ run: setup
 setup: .venv/.installed
 
 .venv/.installed: pyproject.toml requirements.lock
-	@test -n "$(PYTHON)" || { echo "Greenfly needs Python 3.11 or later. Name one with PYTHON=..."; exit 1; }
+	@test -n "$(PYTHON)" || { echo "The locked packages need Python 3.11 to 3.14. Name one with PYTHON=..."; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --constraint requirements.lock --editable '.[dev,huggingface,onnx]'
+	$(BIN)/pip install --constraint requirements.lock --editable '.[dev,huggingface,onnx,s3]'
 	touch $@
 
 test: setup
@@ -20,6 +20,9 @@ test: setup
 
 test-slow: setup
 	$(BIN)/pytest -m slow $(ARGS)
+
+test-image: setup
+	$(BIN)/pytest -m image $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .

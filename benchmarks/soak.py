@@ -15,6 +15,7 @@ import psutil
 import redis
 
 from tests.support.photos import jpeg
+from tests.support.service import evaluate, unlabelled
 from tests.support.stack import Stack, wait_until
 
 MAX_MEMORY_GROWTH = 1.25
@@ -27,6 +28,10 @@ arguments = parser.parse_args()
 
 
 def one_job(stack, number):
+    if number == arguments.jobs // 10:  # Of several shards, so that kills and other jobs fall among them.
+        job = evaluate(stack, unlabelled(180), [{"attack": "pgd"}], {"Prefer": "respond-async"}).json()
+        job = wait_until(lambda: (now := stack.job(job["id"], wait=5))["expires_at"] and now, 1800)
+        return job["id"], job["status"] if job["result"] and job["result"]["images"] == 180 else "incomplete"
     fields = {"model": "flower_cnn", "attack": "fgsm"} if number % 2 else {"model": "cifar10_cnn"}
     job = stack.attack(jpeg(), {"Prefer": "wait=110"}, **fields).raise_for_status().json()
     if job["status"] == "done":
@@ -71,14 +76,14 @@ with (
         chore.result()
     seconds = time.monotonic() - started
     counted = re.search(r'kind="attack",outcome="done"} (\S+)', stack.http.get("/metrics").text)[1]
-    logged = Counter(re.findall(r"job=(\w+) done", stack.logs()))
+    logged = Counter(re.findall(r"job=([\w-]+) done", stack.logs()))
     with suppress(TimeoutError):
         wait_until(lambda: not any(stack.files.iterdir()), 60)
     records = redis.Redis.from_url(stack.settings["redis_url"]).keys("greenfly:job:*")
 
     faults = {
         "not done": arguments.jobs - list(statuses.values()).count("done"),
-        "answered twice": int(float(counted)) > arguments.jobs or sum(times > 1 for times in logged.values()),
+        "answered twice": int(float(counted)) >= arguments.jobs or sum(times > 1 for times in logged.values()),
         "folders left after expiry": len(list(stack.files.iterdir())),
         "records left after expiry": len(records),
     }

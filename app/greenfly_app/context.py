@@ -20,6 +20,8 @@ class Service:
         self.jobs, self.registry, self.waiters = Lifecycle(backend), WorkerRegistry(backend), Waiters(backend.store)
         # A photo at the size limit takes a gigabyte to decode, so only a few are decoded at once.
         self.decoders = CapacityLimiter(min((os.cpu_count() or 1) + 1, 8))
+        # So does a full-size result to draw, and a dataset holds many photos. Neither should hold up small jobs.
+        self.full_size_drawers, self.dataset_readers = CapacityLimiter(1), CapacityLimiter(2)
 
 
 async def _service(request: Request) -> Service:
@@ -31,10 +33,18 @@ async def _owner(request: Request) -> str:
     return str(request.scope["owner"])
 
 
+async def _preferences(
+    request: Request,
+    prefer: Annotated[str | None, Header(description="`wait=N` in seconds, or `respond-async` (RFC 7240).")] = None,
+) -> str:
+    """The header may come on several lines, of which `prefer` is only the first."""
+    return ", ".join(request.headers.getlist("prefer"))
+
+
 TheService = Annotated[Service, Depends(_service)]
 Owner = Annotated[str, Depends(_owner)]
 Inline = Annotated[bool, Query(description="False leaves the images out of the reply.")]
-Prefer = Annotated[str | None, Header(description="`wait=N` in seconds, or `respond-async` (RFC 7240).")]
+Prefer = Annotated[str, Depends(_preferences)]
 RetryKey = Annotated[
     str | None,
     Header(alias="Idempotency-Key", max_length=255, description="A retry with the same key gets the same job."),

@@ -45,7 +45,7 @@ class Guard:
 
         try:
             self._check_host_and_origin(scope, headers)
-            if scope["path"] not in _OPEN_PATHS and not scope["path"].startswith(_OPEN_FOLDER):
+            if _route(scope) not in _OPEN_PATHS and not _route(scope).startswith(_OPEN_FOLDER):
                 scope["owner"] = self._identify(headers)
             self._check_size(scope, int(headers.get("content-length", 0)))
         except GreenflyError as error:
@@ -75,12 +75,16 @@ class Guard:
         return offered
 
     def _check_size(self, scope: Scope, size: int) -> None:
-        dataset = scope["path"] == "/evaluations"
+        dataset = _route(scope) == "/evaluations"
         limit = self._settings.max_dataset_mb if dataset else self._settings.max_upload_mb
         if size > limit * MEGABYTE + _FIELDS_ALLOWANCE:
             raise TooLarge(
                 f"The upload is over the limit of {limit:g} MB. Send a smaller file.", "dataset" if dataset else "image"
             )
+
+
+def _route(scope: Scope) -> str:
+    return str(scope["path"].removeprefix(scope.get("app_root_path", scope["root_path"])))
 
 
 def _digest(key: bytes) -> str:

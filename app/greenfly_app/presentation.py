@@ -1,22 +1,45 @@
-"""Turns a stored record into the job that a client sees."""
+"""Turns a stored record into the job and the files that a client sees."""
 
+import io
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from functools import partial
+from tempfile import SpooledTemporaryFile
+from typing import IO
 
+from anyio import to_thread
 from fastapi import Response
+from fastapi.responses import StreamingResponse
 
-from greenfly.file_store import FileStore
+from greenfly.errors import NotFound
+from greenfly.file_store import explain_disk_errors
 from greenfly.imaging.artifacts import Artifacts
 from greenfly.jobs.kinds import KINDS
 from greenfly.jobs.record import Record
-from greenfly.schemas.replies import ORIGINAL, AttackResult, Job
+from greenfly.schemas.replies import ADVERSARIAL, ADVERSARIAL_JPEG, ORIGINAL, AttackResult, Job
+from greenfly.settings import MEGABYTE
+from greenfly_app.context import Service
+
+MEDIA_TYPES = {
+    "png": "image/png",
+    "jpg": "image/jpeg",
+    "npy": "application/octet-stream",
+    "html": "text/html",
+    "csv": "text/csv",
+    "zip": "application/zip",
+}
 
 
-def artifacts_of(record: Record, result: AttackResult, files: FileStore) -> Artifacts:
-    folders = {ORIGINAL: record.id}  # The input belongs to the job, and the rest to the try that made them.
-    return Artifacts(result, lambda name: files.read(f"{folders.get(name, record.output_folder)}/{name}"))
+def _path(record: Record, name: str) -> str:
+    """The input belongs to the job, and the rest to the try that made them."""
+    return f"{record.id if name == ORIGINAL else record.output_folder}/{name}"
 
 
-def present(record: Record, inline_from: FileStore | None = None) -> Job:
+def _artifacts(record: Record, result: AttackResult, service: Service) -> Artifacts:
+    return Artifacts(result, lambda name: service.files.read(_path(record, name)))
+
+
+def present(record: Record, service: Service, inline: bool = False) -> Job:
     schema = KINDS[record.kind].result
     job = Job(
         id=record.id,
@@ -26,17 +49,73 @@ def present(record: Record, inline_from: FileStore | None = None) -> Job:
         created_at=datetime.fromtimestamp(record.created_at, UTC),
         expires_at=datetime.fromtimestamp(record.due_at, UTC) if record.ended and record.due_at else None,
         request=record.request,
+        notice=None if record.ended else record.notice,
         result=schema.model_validate(record.result) if schema and record.result else None,
         error=record.error,
     )
     if job.result:
-        job.result.files = {name: f"/jobs/{record.id}/{name}" for name in job.result.file_names}
-    if inline_from and isinstance(job.result, AttackResult):
-        job.result.images = artifacts_of(record, job.result, inline_from).inline_images()
+        job.result.files = {
+            name: f"{service.settings.root_path}/jobs/{record.id}/{name}" for name in job.result.file_names
+        }
+    if inline and isinstance(job.result, AttackResult):
+        job.result.images = _artifacts(record, job.result, service).inline_images()
     return job
 
 
-def job_response(record: Record, inline_from: FileStore | None, submitted: bool = False) -> Response:
-    status = 202 if submitted and not record.ended else 200
-    headers = {"Location": f"/jobs/{record.id}"} if submitted else None
-    return Response(present(record, inline_from).model_dump_json(), status, headers, "application/json")
+async def job_response(record: Record, service: Service, inline: bool, submitted: bool = False) -> Response:
+    def body() -> bytes:
+        return present(record, service, inline).model_dump_json().encode()
+
+    heavy = inline and record.result is not None and _is_full_size(record)
+    response = await _made(body, "application/json", service, heavy)
+    if submitted:
+        response.status_code = 200 if record.ended else 202
+        response.headers["Location"] = f"{service.settings.root_path}/jobs/{record.id}"
+    return response
+
+
+async def file_response(record: Record, name: str, service: Service) -> Response:
+    """Returns one of the files that the job's result lists."""
+    result, extension = present(record, service).result, name.rpartition(".")[2]
+    if name not in (names := result.file_names if result else ()):
+        raise NotFound(
+            f"This job's files are {', '.join(names)}." if names else f"The job is {record.status}, so it has no files."
+        )
+    if isinstance(result, AttackResult) and name not in (ORIGINAL, ADVERSARIAL, ADVERSARIAL_JPEG):
+        heavy = _is_full_size(record)
+        response = await _made(
+            lambda: _artifacts(record, result, service).file(name), MEDIA_TYPES[extension], service, heavy
+        )
+    else:
+        response = _streamed(await to_thread.run_sync(service.files.open, _path(record, name)), MEDIA_TYPES[extension])
+    disposition = "inline" if extension in ("png", "jpg", "html") else "attachment"
+    response.headers["Content-Disposition"] = f'{disposition}; filename="{name}"'
+    response.headers["Content-Security-Policy"] = "sandbox"
+    return response
+
+
+def _is_full_size(record: Record) -> bool:
+    return record.kind == "attack" and record.request.get("resolution") == "original"
+
+
+async def _made(make: Callable[[], bytes], media_type: str, service: Service, heavy: bool) -> Response:
+    """`heavy` bodies are made one at a time, and wait on the disk for slow clients."""
+    if not heavy:
+        return Response(await to_thread.run_sync(make), media_type=media_type)
+
+    def spooled() -> IO[bytes]:
+        with explain_disk_errors():
+            file = SpooledTemporaryFile(MEGABYTE)  # noqa: SIM115
+            file.write(make())
+        return file
+
+    return _streamed(await to_thread.run_sync(spooled, limiter=service.full_size_drawers), media_type)
+
+
+def _streamed(file: IO[bytes], media_type: str) -> Response:
+    def chunks() -> Iterator[bytes]:
+        with file:
+            file.seek(0)
+            yield from iter(partial(file.read, MEGABYTE), b"")
+
+    return StreamingResponse(chunks(), 200, {"Content-Length": str(file.seek(0, io.SEEK_END))}, media_type)

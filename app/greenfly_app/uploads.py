@@ -7,16 +7,15 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import IO, Any, TypeVar
 
-from anyio import to_thread
+from anyio import CapacityLimiter, to_thread
 from fastapi import Request
-from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 
 from greenfly.descriptions import Preprocessing
 from greenfly.errors import InvalidInput, TooLarge
 from greenfly.file_store import explain_disk_errors
 from greenfly.imaging.photos import read_original
-from greenfly.imaging.pixels import encode_png
+from greenfly.imaging.pixels import check_jpeg_size, encode_png
 from greenfly.jobs.registry import ModelStillLoading
 from greenfly.schemas.requests import tidy_fields
 from greenfly.settings import MEGABYTE
@@ -56,12 +55,12 @@ async def read_form(
         await form.close()
 
 
-async def once_loaded(resolve: Callable[[], Resolved]) -> Resolved:
+async def once_loaded(resolve: Callable[[], Resolved], limiter: CapacityLimiter | None = None) -> Resolved:
     """Retries `resolve` while the operator's own model has no description, which a worker gives on loading it."""
     deadline = time.monotonic() + _MODEL_LOADING_SECONDS
     while True:
         try:
-            return await run_in_threadpool(resolve)
+            return await to_thread.run_sync(resolve, limiter=limiter)
         except ModelStillLoading:
             if time.monotonic() > deadline:
                 raise
@@ -69,9 +68,17 @@ async def once_loaded(resolve: Callable[[], Resolved]) -> Resolved:
 
 
 async def original_png(
-    service: Service, file: IO[bytes], spec: Preprocessing, bit_depth: int | None, full_size: bool = False
+    service: Service,
+    file: IO[bytes],
+    spec: Preprocessing,
+    bit_depth: int | None,
+    full_size: bool = False,
+    as_jpeg: bool = False,
 ) -> IO[bytes]:
     def decode() -> IO[bytes]:
-        return io.BytesIO(encode_png(read_original(file, spec, service.settings, full_size, bit_depth)))
+        pixels = read_original(file, spec, service.settings, full_size, bit_depth)
+        if as_jpeg:
+            check_jpeg_size(pixels)
+        return io.BytesIO(encode_png(pixels))
 
     return await to_thread.run_sync(decode, limiter=service.decoders)

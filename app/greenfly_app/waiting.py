@@ -18,11 +18,11 @@ _MAX_WAIT_SECONDS = 3600
 _LOST_SIGNAL_SECONDS = 2  # A signal can be lost, say while Redis restarts.
 
 
-def preferred_wait(prefer: str | None, default: float) -> float:
+def preferred_wait(prefer: str, default: float) -> float:
     """RFC 7240's `wait` and `respond-async`."""
-    if match := re.search(r'\bwait\s*=\s*"?([0-9]{1,9})', prefer or "", re.IGNORECASE):
+    if match := re.search(r'\bwait\s*=\s*"?([0-9]{1,9})', prefer, re.IGNORECASE):
         return min(int(match[1]), _MAX_WAIT_SECONDS)
-    return 0 if "respond-async" in (prefer or "").lower() else default
+    return 0 if "respond-async" in prefer.lower() else default
 
 
 class Waiters:

@@ -41,5 +41,5 @@ class Batch:
     @cached_property
     def _own_seeds(self) -> list[int]:
         """Mixes the pixels into each seed, as a dataset's images share one and must not share its draws."""
-        sums = self.originals.sum(1, dtype=torch.float64).tolist()
-        return [seed + int(total) for seed, total in zip(self.seeds, sums, strict=True)]
+        sums = self.originals.long().sum(1).tolist()
+        return [seed + total for seed, total in zip(self.seeds, sums, strict=True)]

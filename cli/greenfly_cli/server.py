@@ -23,9 +23,12 @@ log = logging.getLogger(__name__)
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, app: FastAPI) -> None:
+    def __init__(self, app: FastAPI, root_path: str) -> None:
         # The access log would record whatever a client puts in an address, a key included.
-        super().__init__(uvicorn.Config(app, access_log=False, log_config=None, timeout_graceful_shutdown=5))
+        config = uvicorn.Config(
+            app, root_path=root_path, access_log=False, log_config=None, timeout_graceful_shutdown=5
+        )
+        super().__init__(config)
         self._app = app
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
@@ -44,7 +47,7 @@ def run_server(settings: Settings, host: str, port: int) -> bool:
     if pipes:
         read_model_list(settings.models)  # To fail before anything starts.
     backend = Backend.open(settings, pipes)
-    server, stop = _Server(create_app(backend)), threading.Event()
+    server, stop = _Server(create_app(backend), settings.root_path), threading.Event()
     with ThreadPoolExecutor(1) as thread:
         supervisor = thread.submit(supervise, backend, stop) if pipes else None
         if supervisor:

@@ -70,6 +70,7 @@ class ModelDescription(BaseModel):
     )
     classes: list[str]
     aliases: list[list[str]] = Field(default=[], description="Other names for each class, in the same order.")
+    fingerprint: str | None = Field(default=None, description="Of its weights, preprocessing and classes.")
 
     def class_index(self, name_or_index: str | int, field: str | None = None, first: int = 0) -> int:
         """Returns the class that a name, a plural, an alias, an index or `index:N` stands for.

@@ -56,5 +56,5 @@ class Unavailable(GreenflyError):
 class StorageFull(GreenflyError):
     status = 507
 
-    def __init__(self) -> None:
-        super().__init__("The server's disk is full. Delete some jobs, or ask its operator to free space.")
+    def __init__(self, what: str = "disk") -> None:
+        super().__init__(f"The server's {what} is full. Delete some jobs, or ask its operator to free space.")

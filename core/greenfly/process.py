@@ -11,6 +11,7 @@ def start_logging() -> None:
 
 def lift_pillow_limit() -> None:
     """Leaves the size of photos to GREENFLY_MAX_MEGAPIXELS, which is above the size that Pillow warns at."""
-    from PIL import Image
+    from PIL import Image, PngImagePlugin
 
+    PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # An editor's XMP can pass the megabyte allowed.
     Image.MAX_IMAGE_PIXELS = None

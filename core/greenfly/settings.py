@@ -35,6 +35,7 @@ class Settings(BaseSettings):
     api_keys: CommaSeparated = Field(default=[], repr=False)
     allow_no_keys: bool = False
     allowed_hosts: CommaSeparated = []
+    root_path: Annotated[str, Field(pattern=r"^(/[\w.~-]+)*$"), BeforeValidator(lambda path: path.rstrip("/"))] = ""
 
     max_upload_mb: PositiveFloat = 64
     max_megapixels: PositiveFloat = DEFAULT_MAX_MEGAPIXELS
@@ -45,6 +46,7 @@ class Settings(BaseSettings):
     max_jobs_per_key: PositiveInt = 2_500
     max_gradients: PositiveInt = 500_000
     max_job_seconds: PositiveFloat = DAY
+    unserved_seconds: PositiveFloat = 3600
     job_ttl_seconds: PositiveFloat = 7 * DAY
     lease_seconds: float = Field(default=10, ge=1)
 

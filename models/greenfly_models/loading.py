@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 
 from greenfly.descriptions import ModelDescription
+from greenfly.digest import digest
 from greenfly.schemas.builtin import BUILTIN_MODELS
 from greenfly.schemas.model_list import ModelEntry
 from greenfly_models.adapter import Contiguous
@@ -42,4 +43,6 @@ def load(name: str, entry: ModelEntry | None, device: torch.device) -> tuple[Cla
     classifier.speed_ups, classifier.rounding_error = speed_ups_of(model), lambda: accelerated.rounding_error
     classifier.batch_size, classifier.weights, classifier.assumptions = batch_size, weights, assumptions
     layouts = 4 if isinstance(model, Plan | Redirected) else 1
+    identity = [name, weights, spec.model_dump(), description.classes, [*assumptions.mean], [*assumptions.std]]
+    description = description.model_copy(update={"fingerprint": digest(*identity)})
     return classifier, description, weight_bytes * layouts

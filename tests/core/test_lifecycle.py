@@ -14,12 +14,14 @@ from greenfly.jobs.backend import Backend
 from greenfly.jobs.kinds import new_record, request_of
 from greenfly.jobs.lifecycle import Lifecycle
 from greenfly.jobs.record import new_id
-from greenfly.jobs.registry import READY, WorkerRegistry, WorkerStatus
+from greenfly.jobs.registry import LOADING, READY, WorkerRegistry, WorkerStatus
+from greenfly.jobs.serving import UnservedWatch
 from greenfly.jobs.signals import PipeSignals
 from greenfly.jobs.stores.base import parse_record
 from greenfly.jobs.submissions import submit as submit_record
 from greenfly.jobs.sweep import remove_stray_files, sweep
 from greenfly.schemas.builtin import BUILTIN_MODELS
+from greenfly.schemas.evaluation_requests import resolve_evaluation
 from greenfly.schemas.replies import Progress
 from greenfly.schemas.requests import PredictFields, resolve_attack
 from greenfly.settings import Settings
@@ -161,4 +163,20 @@ def test_long_jobs_share_smaller_batches_and_leave_work_for_each_worker(jobs, fi
         WorkerRegistry(jobs.backend).check_in(str(worker), WorkerStatus())
     for owner in range(6):
         submit_record(jobs, new_record("attack", str(owner), request), {})
-    assert len(claim_batch("0", jobs, {request.model: READY}, {request.model: 16})) == expected
+    assert len(claim_batch("0", jobs, WorkerStatus(models={request.model: READY}), {request.model: 16})) == expected
+
+
+def test_the_first_worker_ties_an_evaluation_to_its_weights(jobs):
+    request = resolve_evaluation({"model": "flower_cnn"}, BUILTIN_MODELS.get, 10_000)
+    submit_record(jobs, new_record("evaluation", "someone", request, BUILTIN_MODELS.get, shards=3), {})
+    workers = [WorkerStatus(models={"flower_cnn": READY}, fingerprints={"flower_cnn": each}) for each in "aba"]
+    assert [len(claim_batch("0", jobs, worker, {})) for worker in workers] == [1, 0, 1]
+
+
+def test_a_job_is_unserved_only_while_workers_run_and_none_has_its_model(jobs):
+    job_id, registry, watch, notices = submit(jobs), WorkerRegistry(jobs.backend), UnservedWatch(jobs), []
+    for models in ({"other": READY}, {"inception_v3": LOADING}, {}, None):
+        registry.check_out("0") if models is None else registry.check_in("0", WorkerStatus(models=models))
+        watch.look()
+        notices.append(jobs.backend.store.get(job_id).notice)
+    assert notices == ["No running worker serves inception_v3.", None] * 2

@@ -26,6 +26,11 @@ def test_the_dockerfile_passes_hadolint():
     assert (ran.returncode, ran.stdout) == (0, "")
 
 
+def test_the_workflow_passes_actionlint():
+    ran = subprocess.run([program("actionlint"), ROOT / ".github/workflows/ci.yml"], capture_output=True, text=True)
+    assert (ran.returncode, ran.stdout) == (0, "")
+
+
 def test_only_the_api_is_published_and_only_on_loopback():
     ports = [(name, port["host_ip"]) for name, service in services().items() for port in service.get("ports", [])]
     assert ports == [("api", "127.0.0.1")]

@@ -8,7 +8,7 @@ from torch import nn
 
 from greenfly_models.sources.builtin import stock_model
 
-KILLS, RAISES = (255, 0, 255), (0, 255, 255)
+KILLS, RAISES, BREAKS_THE_DEVICE = (255, 0, 255), (0, 255, 255), (255, 255, 0)
 LARGEST_BATCH = 2
 
 
@@ -21,6 +21,8 @@ class Faulty(nn.Module):
         corners = [tuple(corner) for corner in (images[:, :, 0, 0] * 255).round().int().tolist()]
         if KILLS in corners:
             os.kill(os.getpid(), signal.SIGKILL)
+        if BREAKS_THE_DEVICE in corners:
+            raise torch.AcceleratorError("an illegal memory access")
         if RAISES in corners:
             raise RuntimeError("a faulty image")
         return self.network(images)

@@ -70,9 +70,10 @@ class Process:
         return next(child for child in children if "spawn_main" in " ".join(child.cmdline()))
 
 
-def start_redis(folder):
+def start_redis(folder, more_options=""):
     port = free_port()
     options = f"--port {port} --bind 127.0.0.1 --appendonly yes --appendfsync always --maxmemory-policy noeviction"
+    options += f" {more_options}"
     process, url = (
         Process(["redis-server", *options.split()], None, folder / "redis.log"),
         f"redis://127.0.0.1:{port}/0",
@@ -96,7 +97,7 @@ class Stack:
         self.http = httpx.Client(
             base_url=self.url, timeout=120, headers={"Authorization": f"Bearer {key}"} if key else {}
         )
-        for _ in range(workers if on_redis else 0):
+        for _ in range(workers if "redis_url" in self.settings else 0):
             self.start_worker()
 
     def run(self, name, command, **settings):

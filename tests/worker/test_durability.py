@@ -2,31 +2,18 @@
 
 import os
 import signal
-import subprocess
 import time
 
 import pytest
 import redis
 
-from tests.conftest import FAULTY_MODELS, program, skip_unless
+from tests.conftest import FAULTY_MODELS
 from tests.support.faulty_models import KILLS
 from tests.support.photos import jpeg
 from tests.support.service import ENDLESS, QUICK, marked, queue_behind_a_blocker
-from tests.support.stack import Stack, free_port, wait_until
+from tests.support.stack import free_port, wait_until
 
 FEW_SECONDS = {"model": "flower_cnn", "attack": "ddn", "steps": 300}
-
-
-@pytest.fixture
-def start(tmp_path):
-    def start(on_redis=True, **settings):
-        stacks.append(Stack(tmp_path, on_redis and bool(program("redis-server")), **settings))
-        return stacks[-1]
-
-    stacks = []
-    yield start
-    for stack in stacks:
-        stack.__exit__()
 
 
 def with_jobs_queued_and_running(stack):
@@ -142,17 +129,9 @@ def test_with_no_worker_or_no_redis_the_api_says_so(start):
     assert len(wait_until(lambda: stack.http.get("/jobs").json().get("jobs"))) == 1
 
 
-@pytest.fixture
-def small_disk(tmp_path):
-    (disk := tmp_path / "disk").mkdir()
-    mounted = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", disk], capture_output=True)
-    skip_unless(mounted.returncode == 0, "mounting a small disk needs root")
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
-
-
 @pytest.mark.slow
-def test_a_full_disk_gives_a_clear_error_and_no_half_written_result(start, small_disk):
+def test_a_full_disk_gives_a_clear_error_and_no_half_written_result(start, mount):
+    small_disk = mount(1)
     stack = start(on_redis=False, files_url=small_disk).ready()
     job_id = stack.submit(jpeg(), **FEW_SECONDS)
     room = os.statvfs(small_disk)

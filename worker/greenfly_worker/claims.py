@@ -1,23 +1,36 @@
 """Chooses what a worker runs next."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from functools import cache, partial
 
-from greenfly.jobs.kinds import KINDS, request_of
+from greenfly.jobs.kinds import KINDS, models_of, request_of
 from greenfly.jobs.lifecycle import Lifecycle
 from greenfly.jobs.record import LONG, TIER_SPAN, Record
-from greenfly.jobs.registry import LOADING, READY, WorkerRegistry
+from greenfly.jobs.registry import WorkerRegistry, WorkerStatus
+from greenfly.jobs.serving import lost_cause, serves
 
 _LONG_JOBS_SPREAD = 4
 
 
 def claim_batch(
-    worker: str, jobs: Lifecycle, states: Mapping[str, str], sizes: Mapping[str, int], below_tier: int | None = None
+    worker: str,
+    jobs: Lifecycle,
+    status: WorkerStatus,
+    sizes: Mapping[str, int],
+    below_tier: int | None = None,
+    not_of: Collection[str] = (),
 ) -> list[Record]:
-    """Leases the next job, with any waiting ones that can share its batch. `states` and batch `sizes` are by model."""
+    """Leases the next job that is `not_of` those owners, with any waiting ones that can share its batch.
+
+    `sizes` are each model's batch size.
+    """
     store = jobs.backend.store
+    if not_of and store.count("active") == sum(store.count(f"active:{owner}") for owner in not_of):
+        return []
+    takes = cache(partial(_can_take, jobs, status))
     for first in _waiting(jobs, below_tier):
-        if not _can_answer(jobs, states.get(first.model, LOADING), first.model):
+        if first.owner in not_of or not takes(first.folder):
             continue
         mates = []
         if first.batch_key:
@@ -47,8 +60,13 @@ def _waiting(jobs: Lifecycle, below_tier: int | None) -> Iterator[Record]:
         offset, limit = offset + limit, 4 * limit
 
 
-def _can_answer(jobs: Lifecycle, state: str, model: str) -> bool:
-    """A worker that could not load a model fails its jobs only if no other worker has it either."""
-    if state in (READY, LOADING):
-        return state == READY
-    return WorkerRegistry(jobs.backend).model_states().get(model) not in (READY, LOADING)
+def _can_take(jobs: Lifecycle, status: WorkerStatus, job_id: str) -> bool:
+    """An evaluation is tied to the models of the first worker that takes a shard, so that all its shards agree."""
+    if not (job := jobs.backend.store.get(job_id)):
+        return True  # A shard that has lost its evaluation ends at once.
+    if not serves(status, needs := models_of(job)):
+        return bool(lost_cause(status, needs, ()) and lost_cause(status, needs, WorkerRegistry(jobs.backend).workers()))
+    if job.shards and None in needs.values():
+        tied = jobs.tie(job.id, {name: status.fingerprints[name] for name in needs})
+        return bool(tied and serves(status, tied.models))
+    return True

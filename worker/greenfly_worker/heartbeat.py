@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from greenfly.errors import GreenflyError
 from greenfly.jobs.lifecycle import Lifecycle
 from greenfly.jobs.record import Record
-from greenfly.jobs.registry import LOADING, WorkerRegistry, WorkerStatus
+from greenfly.jobs.registry import LOADING, READY, WorkerRegistry, WorkerStatus
 from greenfly.schemas.builtin import BUILTIN_MODELS
 from greenfly.schemas.replies import Progress
 from greenfly_models.cache import ModelCache
@@ -34,7 +34,7 @@ class Heartbeat:
         self._registry = WorkerRegistry(jobs.backend)
         self._renewal_seconds = jobs.backend.settings.lease_seconds / 5
         self._checking_in = threading.Lock()
-        self._published: set[str] = set(BUILTIN_MODELS)
+        self._published: set[str | None] = set()
 
     def start(self) -> None:
         threading.Thread(target=self._keep, daemon=True).start()
@@ -49,14 +49,23 @@ class Heartbeat:
 
     def _check_in(self) -> None:
         with self._checking_in:
-            states = dict(self.states)
-            for name in self._models.descriptions.keys() - self._published:
-                self._registry.publish(self._models.descriptions[name])
-                self._published.add(name)
-            ready = LOADING not in states.values()
-            note = WorkerStatus(device=str(self._models.device), ready=ready, busy=bool(self.leased), models=states)
-            note.speed_ups = dict(self._models.speed_ups)
-            self._registry.check_in(self._worker, note)
+            status = self.status()
+            for name, fingerprint in status.fingerprints.items():
+                if name not in BUILTIN_MODELS and fingerprint not in self._published:
+                    self._registry.publish(self._models.descriptions[name])
+                    self._published.add(fingerprint)
+            self._registry.check_in(self._worker, status)
+
+    def status(self) -> WorkerStatus:
+        states = dict(self.states)
+        return WorkerStatus(
+            device=str(self._models.device),
+            ready=LOADING not in states.values() and READY in states.values(),
+            busy=bool(self.leased),
+            models=states,
+            speed_ups=dict(self._models.speed_ups),
+            fingerprints={name: each.fingerprint for name, each in dict(self._models.descriptions).items()},
+        )
 
     def _keep(self) -> None:
         checked_in_at = float("-inf")
@@ -69,7 +78,7 @@ class Heartbeat:
                     checked_in_at = time.monotonic()
             except GreenflyError as error:
                 log.warning("Could not renew: %s", error.detail)
-                self._published = set(BUILTIN_MODELS)  # The store may come back empty.
+                self._published = set()  # The store may come back empty.
                 time.sleep(self._renewal_seconds / 4)
             time.sleep(_PROGRESS_SECONDS)
 
@@ -78,4 +87,6 @@ class Heartbeat:
         moved = progress != leased.record.progress and waited > _PROGRESS_SECONDS
         if not leased.lost and (moved or waited > self._renewal_seconds):
             leased.lost = not self._jobs.renew(leased.record, progress=progress)
+            if leased.lost:
+                self._jobs.forgive(leased.record)
             leased.record.progress, leased.renewed_at = progress, time.monotonic()

@@ -4,6 +4,9 @@ export const hasEnded = (job) => ["done", "failed", "cancelled"].includes(job.st
 export const hasKey = () => sessionStorage.getItem("key") !== null;
 const pause = (seconds) => new Promise((resume) => setTimeout(resume, 1000 * seconds));
 
+/** Relative to the page, so that it also works under a proxy's sub-path, which a job's links may have already. */
+const relative = (path) => `.${path.slice(Math.max(path.lastIndexOf("/jobs"), 0))}`;
+
 let asking = null;
 
 /** One dialog serves every request that is waiting for a key. */
@@ -25,7 +28,7 @@ export async function call(path, options = {}) {
   for (;;) {
     const key = sessionStorage.getItem("key");
     const headers = { ...options.headers, ...(key && { Authorization: `Bearer ${key}` }) };
-    const response = await fetch(path, { ...options, headers }).catch(() => {
+    const response = await fetch(relative(path), { ...options, headers }).catch(() => {
       throw Object.assign(new Error("The server cannot be reached."), { status: 503 });
     });
     if (response.ok) return response;

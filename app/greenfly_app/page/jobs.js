@@ -12,8 +12,8 @@ function underWay(ids) {
   const [words, bar] = [el("span"), el("progress", { "aria-label": "Progress" })];
   const cancel = () => ids.forEach((id) => call(`/jobs/${id}/cancel`, { method: "POST" }).catch((error) => (words.textContent = error.message)));
   const element = card(el("div", { class: "row" }, words, bar, el("button", { type: "button", onclick: cancel }, "Cancel")));
-  const update = ({ status, progress: { done, total }, request }) => {
-    words.textContent = status === "queued" ? "Waiting for a worker" : `${request.attack ?? "Images"}: ${done} of ${total}`;
+  const update = ({ status, progress: { done, total }, request, notice }) => {
+    words.textContent = notice ?? (status === "queued" ? "Waiting for a worker" : `${request.attack ?? "Images"}: ${done} of ${total}`);
     Object.assign(bar, { max: total, value: done });
   };
   return { element, update };

@@ -85,7 +85,7 @@ photoForm.elements.image.addEventListener("change", (event) => usePhoto(event.ta
 $("#preview").addEventListener("load", (event) => (event.target.hidden = false));
 $("#preview").addEventListener("error", (event) => (event.target.hidden = true));
 $("#sample").addEventListener("click", async () => {
-  usePhoto(new File([await (await fetch("/static/sample.jpg")).blob()], "sample.jpg"));
+  usePhoto(new File([await (await fetch("static/sample.jpg")).blob()], "sample.jpg"));
 });
 addEventListener("paste", (event) => useFiles(event.clipboardData.files));
 for (const type of ["dragover", "dragleave", "drop"]) {

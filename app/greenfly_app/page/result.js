@@ -50,7 +50,7 @@ function curlLine(request, photoName = "original.png") {
   const file = /^\w[\w.-]*$/.test(photoName) ? photoName : `"./${photoName.replace(/["\\]/g, "\\$&")}"`;
   const fields = [`image=@${file}`, ...Object.entries(request).map(([name, value]) => `${name}=${value}`)];
   const key = hasKey() ? ['-H "Authorization: Bearer $GREENFLY_API_KEY"'] : [];
-  return ["curl", ...key, ...fields.map((field) => `-F ${quoted(field)}`), quoted(`${location.origin}/attack`)].join(" ");
+  return ["curl", ...key, ...fields.map((field) => `-F ${quoted(field)}`), quoted(new URL("attack", location).href)].join(" ");
 }
 
 function copyable(text) {

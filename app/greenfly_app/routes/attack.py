@@ -10,6 +10,7 @@ from starlette.concurrency import run_in_threadpool
 from greenfly.descriptions import Preprocessing
 from greenfly.errors import Unavailable
 from greenfly.jobs.kinds import new_record
+from greenfly.jobs.record import Record
 from greenfly.jobs.submissions import submit
 from greenfly.schemas.fields import attack_form_fields, fields_of
 from greenfly.schemas.replies import ORIGINAL, Job, Predictions, ProblemDetails
@@ -36,23 +37,25 @@ async def attack(
     request: Request,
     service: TheService,
     owner: Owner,
+    prefer: Prefer,
     inline: Inline = True,
-    prefer: Prefer = None,
     key: RetryKey = None,
 ) -> Response:
     """Makes an adversarial PNG from a photo. Only `image` is needed; GET /attacks has the defaults and ranges."""
     async with read_form(request, "image") as (upload, fields):
 
-        def resolve() -> tuple[AttackRequest, Preprocessing]:
+        def resolve() -> tuple[AttackRequest, Preprocessing, Record]:
             describe = cache(service.registry.describe)
             resolved = resolve_attack(fields, describe, service.settings.max_gradients)
-            return resolved, describe(resolved.model).input
+            return resolved, describe(resolved.model).input, new_record("attack", owner, resolved, describe)
 
-        resolved, spec = await once_loaded(resolve)
-        png = await original_png(service, upload.file, spec, resolved.bit_depth, resolved.full_size)
-    record = await run_in_threadpool(submit, service.jobs, new_record("attack", owner, resolved), {ORIGINAL: png}, key)
+        resolved, spec, record = await once_loaded(resolve)
+        png = await original_png(
+            service, upload.file, spec, resolved.bit_depth, resolved.full_size, bool(resolved.survive)
+        )
+    record = await run_in_threadpool(submit, service.jobs, record, {ORIGINAL: png}, key)
     record = await service.waiters.until_ended(record, preferred_wait(prefer, WAIT_SECONDS))
-    return await run_in_threadpool(job_response, record, service.files if inline else None, submitted=True)
+    return await job_response(record, service, inline, submitted=True)
 
 
 @router.post("/predict", response_model=Predictions, openapi_extra=form_body(_PHOTO, fields_of(PredictFields)))
@@ -64,7 +67,8 @@ async def predict(request: Request, service: TheService, owner: Owner) -> Respon
         if not await run_in_threadpool(service.registry.workers):
             raise Unavailable("No worker is running. Start one with `greenfly worker`.")
         png = await original_png(service, upload.file, model.input, resolved.bit_depth)
-    record = await run_in_threadpool(submit, service.jobs, new_record("predict", owner, resolved), {ORIGINAL: png})
+    record = new_record("predict", owner, resolved, lambda _: model)
+    record = await run_in_threadpool(submit, service.jobs, record, {ORIGINAL: png})
     record = await service.waiters.until_ended(record, WAIT_SECONDS)
     if record.result:
         response = Response(Predictions.model_validate(record.result).model_dump_json(), media_type="application/json")

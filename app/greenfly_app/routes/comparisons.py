@@ -21,7 +21,7 @@ JobId = Annotated[str, Query(description="A finished evaluation's id.")]
 
 def _pair(a: JobId, b: JobId, service: TheService, owner: Owner) -> Pair:
     def run(side: str, job_id: str) -> SavedRun:
-        job = present(record := own_job(job_id, service, owner))
+        job = present(record := own_job(job_id, service, owner), service)
         if not isinstance(job.result, EvaluationResult):
             raise InvalidInput(
                 f"{side} should be a finished evaluation, but is a {job.status} {record.kind} job.", side

@@ -5,14 +5,13 @@ from functools import cache
 from pathlib import PureWindowsPath
 
 from fastapi import APIRouter, Depends, Request, Response
-from starlette.concurrency import run_in_threadpool
 
 from greenfly.datasets.files import Archive
 from greenfly.datasets.idx import unpacked
 from greenfly.datasets.manifest import DATASET, MANIFEST, make_manifest
 from greenfly.errors import InvalidInput, as_unicode
 from greenfly.jobs.kinds import new_record
-from greenfly.jobs.record import Record
+from greenfly.jobs.record import Record, tier_of
 from greenfly.jobs.submissions import submit
 from greenfly.schemas.evaluation_requests import resolve_evaluation
 from greenfly.schemas.fields import evaluation_form_fields
@@ -38,7 +37,7 @@ router = APIRouter(tags=["evaluations"], dependencies=[Depends(refuse_fields_in_
     openapi_extra=form_body(_FILES, evaluation_form_fields()),
 )
 async def evaluate(
-    request: Request, service: TheService, owner: Owner, prefer: Prefer = None, key: RetryKey = None
+    request: Request, service: TheService, owner: Owner, prefer: Prefer, key: RetryKey = None
 ) -> Response:
     """Runs a list of attacks over a dataset, spread over all workers."""
     async with read_form(request, "dataset", optional_file="labels") as (upload, fields):
@@ -50,14 +49,14 @@ async def evaluate(
         def queue() -> Record:
             describe = cache(service.registry.describe)
             resolved = resolve_evaluation(fields, describe, service.settings.max_gradients)
-            manifest = make_manifest(
-                unpacked(Archive(file, service.settings)), describe(resolved.model), resolved, labels
-            )
+            model = describe(resolved.model)
+            manifest = make_manifest(unpacked(Archive(file, service.settings)), model, resolved, labels)
             manifest.name = as_unicode(PureWindowsPath(upload.filename or "").name)[:200]
             size = {"progress": Progress(total=len(manifest.images)), "shards": manifest.shard_count}
+            size["shard_tier"] = tier_of(manifest.shard_cost(model, resolved))
             inputs = {DATASET: file, MANIFEST: io.BytesIO(manifest.model_dump_json().encode())}
-            return submit(service.jobs, new_record("evaluation", owner, resolved, **size), inputs, key)
+            return submit(service.jobs, new_record("evaluation", owner, resolved, describe, **size), inputs, key)
 
-        record = await once_loaded(queue)
+        record = await once_loaded(queue, service.dataset_readers)
     record = await service.waiters.until_ended(record, preferred_wait(prefer, WAIT_SECONDS))
-    return await run_in_threadpool(job_response, record, None, submitted=True)
+    return await job_response(record, service, inline=False, submitted=True)

@@ -11,9 +11,11 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 from pydantic import BaseModel
 
-from greenfly.errors import Unavailable
+from greenfly.errors import StorageFull, Unavailable
+from greenfly.file_store import FileStore
 from greenfly.jobs.kinds import KINDS
 from greenfly.jobs.record import WAIT_AND_RUN_BUCKETS
+from greenfly.jobs.registry import LOADING
 from greenfly.schemas.replies import ENDED
 from greenfly_app.context import Service, TheService
 
@@ -37,12 +39,21 @@ async def healthz() -> Health:
 
 @router.get("/readyz")
 def readyz(service: TheService) -> Readiness:
-    """The store is reachable and a worker is ready; 503 with the reason if not."""
+    """The stores are reachable and have room, and a worker is ready; 503 with the reason if not."""
+    try:
+        for folder in (service.files, FileStore(str(service.settings.data_dir))):
+            folder.check_room()
+        service.store.put_note("probes", "readyz", "")
+    except StorageFull as full:
+        raise Unavailable(full.detail) from None
     workers = service.registry.workers()
     if not workers:
         raise Unavailable("No worker is running. Start one with `greenfly worker`; jobs wait until then.")
     if not (ready := [worker for worker in workers if worker.ready]):
-        raise Unavailable("No worker is ready yet: models are still loading or downloading.")
+        states = [state for worker in workers for state in worker.models.values()]
+        if LOADING in states or not states:
+            raise Unavailable("No worker is ready yet: models are still loading or downloading.")
+        raise Unavailable(f"No model could be loaded. {states[0]}")
     return Readiness(status="ready", workers=len(ready), devices=[worker.device for worker in ready])
 
 

@@ -1,29 +1,17 @@
 """The caller's jobs and their files."""
 
 import math
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import aclosing
-from typing import IO, Annotated
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import StreamingResponse
-from starlette.concurrency import run_in_threadpool
 
-from greenfly.errors import NotFound
-from greenfly.schemas.replies import AttackResult, Job, JobPage
-from greenfly.settings import MEGABYTE
+from greenfly.schemas.replies import Job, JobPage
 from greenfly_app.context import Inline, Owner, OwnJob, Prefer, TheService
-from greenfly_app.presentation import artifacts_of, job_response, present
+from greenfly_app.presentation import MEDIA_TYPES, file_response, job_response, present
 from greenfly_app.waiting import preferred_wait
-
-_MEDIA_TYPES = {
-    "png": "image/png",
-    "jpg": "image/jpeg",
-    "npy": "application/octet-stream",
-    "html": "text/html",
-    "csv": "text/csv",
-    "zip": "application/zip",
-}
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
@@ -38,14 +26,18 @@ def list_jobs(
     """Newest first, without their images."""
     below = math.inf if before is None else before
     records = service.store.scan(f"owner:{owner}", below, limit=limit + 1, descending=True)
-    older = f"/jobs?limit={limit}&before={records[limit - 1].created_at!r}" if len(records) > limit else None
-    return JobPage(jobs=[present(record) for record in records[:limit]], next=older)
+    older = (
+        f"{service.settings.root_path}/jobs?limit={limit}&before={records[limit - 1].created_at!r}"
+        if len(records) > limit
+        else None
+    )
+    return JobPage(jobs=[present(record, service) for record in records[:limit]], next=older)
 
 
 @router.get("/{job_id}", response_model=Job)
-async def get_job(record: OwnJob, service: TheService, inline: Inline = True, prefer: Prefer = None) -> Response:
+async def get_job(record: OwnJob, service: TheService, prefer: Prefer, inline: Inline = True) -> Response:
     record = await service.waiters.until_ended(record, preferred_wait(prefer, 0))
-    return await run_in_threadpool(job_response, record, service.files if inline else None)
+    return await job_response(record, service, inline)
 
 
 @router.get("/{job_id}/events", response_class=Response, responses={200: {"content": {"text/event-stream": {}}}})
@@ -56,7 +48,7 @@ async def follow_job(record: OwnJob, service: TheService) -> StreamingResponse:
         sent = None
         async with aclosing(service.waiters.follow(record, math.inf)) as states:
             async for state in states:
-                job = present(state).model_dump_json()
+                job = present(state, service).model_dump_json()
                 yield ": waiting\n\n" if job == sent else f"data: {job}\n\n"
                 sent = job
 
@@ -68,7 +60,7 @@ async def follow_job(record: OwnJob, service: TheService) -> StreamingResponse:
 def cancel_job(record: OwnJob, service: TheService) -> Job:
     """A job that has ended already stays as it is."""
     service.jobs.cancel(record.id)
-    return present(service.store.get(record.id) or record)
+    return present(service.store.get(record.id) or record, service)
 
 
 @router.delete("/{job_id}", status_code=204)
@@ -80,24 +72,8 @@ def delete_job(record: OwnJob, service: TheService) -> None:
 @router.get(
     "/{job_id}/{name}.{extension}",
     response_class=Response,
-    responses={200: {"content": {media_type: {} for media_type in _MEDIA_TYPES.values()}}},
+    responses={200: {"content": {media_type: {} for media_type in MEDIA_TYPES.values()}}},
 )
-def get_file(record: OwnJob, name: str, extension: str, service: TheService) -> Response:
+async def get_file(record: OwnJob, name: str, extension: str, service: TheService) -> Response:
     """One of the files that the job's result lists."""
-    file_name, result = f"{name}.{extension}", present(record).result
-    names = result.file_names if result else ()
-    if file_name not in names:
-        raise NotFound(
-            f"This job's files are {', '.join(names)}." if names else f"The job is {record.status}, so it has no files."
-        )
-    media_type = _MEDIA_TYPES[extension]
-    if isinstance(result, AttackResult):
-        return Response(artifacts_of(record, result, service.files).file(file_name), media_type=media_type)
-    file = service.files.open(f"{record.output_folder}/{file_name}")
-    return StreamingResponse(_chunks(file), 200, {"Content-Security-Policy": "sandbox"}, media_type)
-
-
-def _chunks(file: IO[bytes]) -> Iterator[bytes]:
-    with file:
-        while chunk := file.read(MEGABYTE):
-            yield chunk
+    return await file_response(record, f"{name}.{extension}", service)

@@ -27,7 +27,11 @@ class Ball(Threat):
         return progress < _LOW_PRECISION_SHARE and self.radius >= _ROOMY_LEVELS * math.sqrt(values)
 
     def contains(self, images: Tensor) -> Tensor:
-        return row_norm((images - self.batch.originals).double(), self.norm) <= self.radius
+        """For images of whole levels. Integers are exact where float32 is not, and Apple's GPUs have no float64."""
+        change = (images - self.batch.originals).long()
+        if self.norm == "linf":
+            return row_norm(change, "linf") <= self.radius
+        return change.square().sum(1, keepdim=True) <= math.floor(self.radius**2)
 
 
 class LinfBall(Ball):

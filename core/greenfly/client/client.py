@@ -111,7 +111,8 @@ class Client:
     def download(self, link: str, path: str | os.PathLike[str]) -> None:
         """Writes the file at `link`, one of a result's `files`, to `path`. It appears only once it is whole."""
         partial = Path(f"{os.fspath(path)}.partial")
-        with self._transport.open("GET", link, stream=True) as response, partial.open("wb") as file:
+        route = link[max(link.rfind("/jobs/"), 0) :]  # The server's address has any sub-path already.
+        with self._transport.open("GET", route, stream=True) as response, partial.open("wb") as file:
             file.writelines(response.iter_bytes())
         partial.replace(path)
 

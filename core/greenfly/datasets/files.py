@@ -25,7 +25,7 @@ IDX_IMAGES = re.compile(r"images[-.]idx3[-.]ubyte(\.gz)?$", re.IGNORECASE)
 _LITTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
 # Real images barely shrink in an archive, so one that expands this much and this far is not a dataset.
 _MAX_EXPANSION, _HARMLESS_BYTES = 100, 256 * MEGABYTE
-_DIRECTORY_BYTES_PER_FILE = 400
+_DIRECTORY_BYTES_PER_FILE, _LONGEST_NAME = 400, 4096
 _PAUSES_SECONDS = (0.05, 0.25, 1)  # Before each new try of a file whose store has failed.
 _THE_FILES_OWN_FAULTS = (errno.ENOENT, errno.EACCES, errno.EISDIR, errno.ENOTDIR, errno.ELOOP)
 
@@ -179,6 +179,10 @@ def _safe_name(entry: zipfile.ZipInfo) -> str:
     name = entry.filename.replace("\\", "/")
     if re.match("/|[A-Za-z]:/", name) or ".." in name.split("/"):
         raise InvalidInput(f"The archive's entry {name[:200]!r} escapes its folder. Make it again.", "dataset")
+    if len(name) > _LONGEST_NAME:
+        raise InvalidInput(
+            f"The archive's entry {name[:80]!r}… has a name of over {_LONGEST_NAME:,} characters.", "dataset"
+        )
     # The other methods expand without bound in a single read.
     if entry.flag_bits & 1 or entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise InvalidInput("The archive is encrypted, or not compressed with Deflate. Send a plain ZIP.", "dataset")

@@ -21,7 +21,8 @@ from greenfly.schemas.formatting import counted
 DATASET, MANIFEST = "dataset.zip", "manifest.json"
 
 _MAX_SHARDS = 256
-_VALUES_IN_A_SHARD = 8 * 3 * 299 * 299  # A few seconds of work: little to lose in a crash, and easy to spread.
+_VALUES_IN_A_PHOTO = 3 * 299 * 299
+_VALUES_IN_A_SHARD = 8 * _VALUES_IN_A_PHOTO  # A few seconds of work: little to lose in a crash, and easy to spread.
 _MOST_IN_A_SMALL_SHARD = 256
 _SAMPLE = 500
 _NOT_AN_IMAGE = "It is not an image, going by its extension."
@@ -45,6 +46,16 @@ class Manifest(BaseModel):
     @property
     def shard_count(self) -> int:
         return -(-len(self.images) // self.shard_size)
+
+    def shard_cost(self, model: ModelDescription, request: EvaluationRequest) -> float:
+        """Returns a shard's usual work, in gradients of one large photo."""
+        photos = len(self.shard(0)) * math.prod(model.input.shape) / _VALUES_IN_A_PHOTO
+        return photos * sum(
+            each.parameters.usual_gradients
+            * each.passes_per_step
+            * max(len(each.for_image("", 0, len(model.classes))), 1)
+            for each in request.attacks
+        )
 
     def shard(self, index: int) -> list[tuple[str, int | None]]:
         return self.images[index * self.shard_size : (index + 1) * self.shard_size]

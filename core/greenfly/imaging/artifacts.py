@@ -19,7 +19,9 @@ def amplification(linf: float) -> float:
 
 
 def amplified(perturbation: NDArray[np.int16], scale: float) -> Pixels:
-    return (perturbation * np.float32(scale) + np.float32(128.5)).astype(np.uint8)
+    scaled = perturbation * np.float32(scale)
+    scaled += np.float32(128.5)
+    return scaled.astype(np.uint8)
 
 
 def data_uri(image: bytes, kind: str = "png") -> str:
@@ -28,8 +30,9 @@ def data_uri(image: bytes, kind: str = "png") -> str:
 
 class Artifacts:
     def __init__(self, result: AttackResult, read_stored: Callable[[str], bytes]) -> None:
-        self._result, self._read_stored = result, cache(read_stored)
-        self._pixels = cache(lambda name: decode_png(self._read_stored(name)))
+        # No closure holds `self`, so a large photo's pixels go with it and do not wait for the garbage collector.
+        self._result, self._read_stored = result, (read := cache(read_stored))
+        self._pixels = cache(lambda name: decode_png(read(name)))
 
     def file(self, name: str) -> bytes:
         match name:

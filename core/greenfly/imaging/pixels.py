@@ -9,9 +9,12 @@ from numpy.typing import NDArray
 from PIL import Image
 from PIL.PngImagePlugin import putchunk
 
+from greenfly.errors import InvalidInput
+
 Pixels = NDArray[np.uint8]
 
 _MOST_PIXELS_UNFILTERED = 1_000_000
+_LONGEST_JPEG_SIDE = 65_500
 PNG_COLOUR_TYPES = {1: 0, 3: 2}
 
 
@@ -54,7 +57,13 @@ def decode_png(png: bytes) -> Pixels:
     return as_pixels(Image.open(io.BytesIO(png), formats=["PNG"]))
 
 
+def check_jpeg_size(pixels: Pixels) -> None:
+    if max(pixels.shape) > _LONGEST_JPEG_SIDE:
+        raise InvalidInput(f"A JPEG's side is at most {_LONGEST_JPEG_SIDE:,} pixels. Crop the photo.", "survive")
+
+
 def encode_jpeg(pixels: Pixels, quality: int) -> bytes:
+    check_jpeg_size(pixels)
     file = io.BytesIO()
     as_image(pixels).save(file, "JPEG", quality=quality)
     return file.getvalue()

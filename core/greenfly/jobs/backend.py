@@ -28,4 +28,5 @@ class Backend:
         from greenfly.jobs.stores.redis import RedisStore
 
         assert settings.redis_url
-        return cls(settings, RedisStore(settings.redis_url), files, BrokerSignals(settings.redis_url))
+        (store := RedisStore(settings.redis_url)).check_server()
+        return cls(settings, store, files, BrokerSignals(settings.redis_url))

@@ -4,10 +4,12 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from urllib.parse import urlsplit
 
 from celery import Celery
 from kombu.exceptions import OperationalError
 from redis import RedisError
+from redis.connection import parse_url
 
 from greenfly.jobs.signals import Signals
 from greenfly.jobs.stores.redis import TIMEOUT_SECONDS, connect
@@ -19,8 +21,14 @@ log = logging.getLogger(__name__)
 
 
 def celery_app(url: str) -> Celery:
-    app = Celery("greenfly", broker=url, set_as_current=False)
+    """Celery reads an address by rules of its own, and would not verify a certificate. So it is given the parts."""
+    parts, address = parse_url(url), urlsplit(url)  # type: ignore[no-untyped-call]
+    tls = {name: value for name, value in parts.items() if name.startswith("ssl_")}
+    app = Celery("greenfly", broker=f"redis://{address.netloc}/{parts.get('db', 0)}", set_as_current=False)
     app.conf.update(
+        broker_user=parts.get("username"),
+        broker_password=parts.get("password"),
+        broker_use_ssl=address.scheme == "rediss" and {"ssl_cert_reqs": "required", "ssl_check_hostname": True} | tls,
         accept_content=["json"],
         task_serializer="json",
         task_default_queue="greenfly",

@@ -1,19 +1,16 @@
 """The kinds of job. Submitting, claiming, running, showing and counting a job all go by this table."""
 
-import hashlib
-import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from greenfly.jobs.record import LONG, MEDIUM, PREDICTION, SHORT, Record
+from greenfly.digest import digest
+from greenfly.jobs.record import MEDIUM, PREDICTION, Record, tier_of
 from greenfly.schemas.evaluation_requests import EvaluationRequest, ShardRequest
 from greenfly.schemas.evaluation_results import EvaluationResult
 from greenfly.schemas.replies import AttackResult, Predictions, Progress
-from greenfly.schemas.requests import AttackRequest, PredictFields
-
-_SHORT_GRADIENTS, _MEDIUM_GRADIENTS = 50, 500
+from greenfly.schemas.requests import AttackRequest, Describe, PredictFields
 
 
 class Kind(NamedTuple):
@@ -24,19 +21,14 @@ class Kind(NamedTuple):
     batch_size: Callable[[Any, int], int] = lambda request, of_the_model: of_the_model
 
 
-def digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
-
-
 def _queue_prediction(request: PredictFields) -> dict[str, Any]:
     return {"tier": PREDICTION, "listed": False, "batch_key": digest(request.model, request.defence)}
 
 
 def _queue_attack(request: AttackRequest) -> dict[str, Any]:
     steps = request.parameters.usual_gradients
-    gradients = steps * request.passes_per_step
     return {
-        "tier": SHORT if gradients <= _SHORT_GRADIENTS else MEDIUM if gradients <= _MEDIUM_GRADIENTS else LONG,
+        "tier": tier_of(steps * request.passes_per_step),
         "progress": Progress(total=steps),
         "batch_key": digest(request.model_dump() | {"seed": None, "label": None, "target": request.target is not None}),
     }
@@ -49,13 +41,23 @@ KINDS = {
     "predict": Kind(PredictFields, Predictions, "classify", _queue_prediction),
     "attack": Kind(AttackRequest, AttackResult, "attack", _queue_attack, AttackRequest.batch_size),
     "evaluation": Kind(EvaluationRequest, EvaluationResult, "sum_up", lambda _: _WAITING),
-    "shard": Kind(ShardRequest, None, "shard", lambda _: {"tier": LONG, "listed": False}),
+    "shard": Kind(ShardRequest, None, "shard", lambda _: {"listed": False}),
 }
 
 
-def new_record(kind: str, owner: str, request: BaseModel, **fields: Any) -> Record:
+def new_record(kind: str, owner: str, request: BaseModel, describe: Describe | None = None, **fields: Any) -> Record:
+    """Ties the job to the models as `describe` gave them when its request was resolved."""
     fields |= KINDS[kind].queueing(request)
-    return Record(kind=kind, owner=owner, request=request.model_dump(exclude_none=True), **fields)
+    record = Record(kind=kind, owner=owner, request=request.model_dump(exclude_none=True), **fields)
+    if describe:
+        record.models = {name: describe(name).fingerprint for name in models_of(record)}
+        record.batch_key = record.batch_key and digest(record.batch_key, record.models)
+    return record
+
+
+def models_of(record: Record) -> dict[str, str | None]:
+    """Returns every model that a job needs, with the fingerprint that it is tied to, if any."""
+    return record.models or dict.fromkeys([record.model, *getattr(request_of(record), "other_models", ())])
 
 
 def request_of(record: Record) -> Any:

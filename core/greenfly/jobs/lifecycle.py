@@ -71,6 +71,14 @@ class Lifecycle:
 
         return self.change(job_id, start)
 
+    def tie(self, job_id: str, fingerprints: dict[str, str | None]) -> Record | None:
+        """Ties a job to these models, unless another worker has tied it first. Returns its record either way."""
+
+        def tied(record: Record) -> Changes:
+            return {"models": fingerprints | {name: each for name, each in record.models.items() if each}}
+
+        return self.change(job_id, tied)
+
     def renew(self, leased: Record, **changes: Any) -> bool:
         """Extends a lease. Returns False if the job has been cancelled, deleted or given to another worker."""
         changes["due_at"] = self._store.now() + self._settings.lease_seconds
@@ -99,12 +107,21 @@ class Lifecycle:
             crashes = record.crashes + record.alone
             return (failed if crashes >= MAX_CRASHES else _queued_again(record)) | {
                 "crashes": crashes,
+                "blamed": record.lease if record.alone else record.blamed,
                 "batch_key": None,
             }
 
         if self._change_leased(leased, after_crash):
             log.warning("job=%s lost its worker", leased.id)
             self.backend.signals.wake_worker()
+
+    def forgive(self, leased: Record) -> None:
+        """Takes back the crash that a lost lease counted as. Its worker lives, and was only asleep or cut off."""
+
+        def forgiven(record: Record) -> Changes | None:
+            return {"crashes": record.crashes - 1, "blamed": None} if record.blamed == leased.lease else None
+
+        self.change(leased.id, forgiven)
 
     def cancel(self, job_id: str) -> None:
         cancelled = self.ending("cancelled")
@@ -114,17 +131,18 @@ class Lifecycle:
     def remove_shards(self, evaluation_id: str) -> None:
         """Removes an evaluation's shards. A worker that holds one finds its lease gone, and stops."""
         for shard in self._store.scan(f"shards:{evaluation_id}"):
-            self._store.transact(shard.id, lambda _: None)
+            self._store.remove(shard.id)
             if shard.lease:
                 self.backend.files.remove(shard.output_folder)
 
     def delete(self, job_id: str) -> None:
         """Removes a job and its files. It expires the job first, so that the sweep completes an interrupted call."""
-        with suppress(StorageFull):  # Removing its files is how room is made.
+        with suppress(StorageFull):  # Removing it is how room is made.
             self.cancel(job_id)
             self.change(job_id, lambda _: {"due_at": 0, "retry_key": None, "listed": False})
+        self.remove_shards(job_id)
         self.backend.files.remove(job_id)
-        self._store.transact(job_id, lambda _: None)
+        self._store.remove(job_id)
 
     def ending(self, status: Status) -> Changes:
         now = self._store.now()

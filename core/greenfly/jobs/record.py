@@ -12,9 +12,14 @@ FORMAT_VERSION = 1
 # A job of a lower tier interrupts one of a higher tier between two steps.
 PREDICTION, SHORT, MEDIUM, LONG = range(4)
 TIER_SPAN = 1e10
+_SHORT_GRADIENTS, _MEDIUM_GRADIENTS = 50, 500
 # A job's deadline is its arrival plus this, by tier. The earliest goes first, so long jobs wait but never starve.
 DEADLINE_SECONDS = (0, 1, 10, 60)
 WAIT_AND_RUN_BUCKETS = (0.01, 0.05, 0.25, 1, 5, 30, 120, 900, 3600, float("inf"))
+
+
+def tier_of(gradients: float) -> int:
+    return SHORT if gradients <= _SHORT_GRADIENTS else MEDIUM if gradients <= _MEDIUM_GRADIENTS else LONG
 
 
 def new_id() -> str:
@@ -31,6 +36,7 @@ class Record(BaseModel):
     batch_key: str | None = None  # Jobs with the same key can run as one batch.
     retry_key: str | None = None
     fingerprint: str | None = None  # Of the request, to catch a retry key used for another.
+    models: dict[str, str | None] = {}  # Those that it needs, each with the fingerprint that it is tied to, if any.
 
     status: Status = "queued"
     progress: Progress = Progress()
@@ -44,9 +50,13 @@ class Record(BaseModel):
     lease: str | None = None  # New for each try; it also names the folder of that try's files.
     alone: bool = False  # Whether a crash now could be no other job's doing.
     crashes: int = 0
+    blamed: str | None = None  # The lease that last counted as a crash.
+    unserved_since: float | None = None  # While workers run, and none of them can take it.
+    notice: str | None = None  # Why that is.
 
     parent: str | None = None  # A shard's evaluation.
     shards: int = 0
+    shard_tier: int = LONG
     waiting: bool = False  # For its shards; no worker may take it yet.
 
     result: dict[str, Any] | None = None
@@ -78,7 +88,7 @@ class Record(BaseModel):
             f"shards:{self.parent}": created if self.parent else None,
         }
         if not (self.ended or self.parent):
-            scores |= {"active": created, f"active:{self.owner}": created}
+            scores |= {"active": created, f"active:{self.owner}": created, "unserved": self.unserved_since}
         if self.status == "queued" and not self.waiting:
             scores |= {
                 "queued": created + DEADLINE_SECONDS[self.tier],

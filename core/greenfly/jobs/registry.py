@@ -20,7 +20,8 @@ class WorkerStatus(BaseModel):
     ready: bool = False
     busy: bool = False
     models: dict[str, str] = {}  # LOADING, READY, or why the model cannot be loaded.
-    speed_ups: dict[str, list[str]] = {}  # For each model that has loaded.
+    speed_ups: dict[str, list[str]] = {}  # These two are for each model that has loaded.
+    fingerprints: dict[str, str | None] = {}
 
 
 class ModelStillLoading(Unavailable):
@@ -40,7 +41,8 @@ class WorkerRegistry:
         self._store.put_note("workers", worker, None)
 
     def publish(self, model: ModelDescription) -> None:
-        self._store.put_note("models", model.name, model.model_dump_json())
+        for topic, name in (("versions", str(model.fingerprint)), ("models", model.name)):
+            self._store.put_note(topic, name, model.model_dump_json())
 
     def workers(self) -> list[WorkerStatus]:
         return list(self._split()[0].values())
@@ -79,8 +81,11 @@ class WorkerRegistry:
     def last_description(self, name: str) -> ModelDescription | None:
         if name in BUILTIN_MODELS:
             return BUILTIN_MODELS[name]
-        published = self._store.notes("models").get(name)
-        return _parse_description(published) if published else None
+        latest = _parse_description(self._store.notes("models").get(name))
+        served = {worker.fingerprints.get(name) for worker in self.workers()} - {None}
+        if latest and served and latest.fingerprint not in served:  # The worker that published it has gone.
+            return _parse_description(self._store.notes("versions").get(str(served.pop())))
+        return latest
 
     def _split(self) -> tuple[dict[str, WorkerStatus], list[str]]:
         notes = {name: WorkerStatus.model_validate_json(text) for name, text in self._store.notes("workers").items()}
@@ -90,5 +95,5 @@ class WorkerRegistry:
 
 
 @lru_cache(maxsize=64)
-def _parse_description(text: str) -> ModelDescription:
-    return ModelDescription.model_validate_json(text)
+def _parse_description(text: str | None) -> ModelDescription | None:
+    return ModelDescription.model_validate_json(text) if text else None

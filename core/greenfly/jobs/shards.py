@@ -39,7 +39,9 @@ def gather(jobs: Lifecycle, evaluation_id: str) -> None:
 
 
 def _add_shard(jobs: Lifecycle, evaluation: Record, index: int) -> None:
-    shard = new_record("shard", evaluation.owner, ShardRequest(model=evaluation.model, index=index))
+    shard = new_record(
+        "shard", evaluation.owner, ShardRequest(model=evaluation.model, index=index), tier=evaluation.shard_tier
+    )
     shard.id, shard.parent = f"{evaluation.id}-{index}", evaluation.id
     shard.created_at = evaluation.created_at + index * _STAGGER_SECONDS
     jobs.backend.store.transact(shard.id, lambda existing: existing or shard)

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import IO
 
+from greenfly.digest import digest
 from greenfly.errors import GreenflyError
-from greenfly.jobs.kinds import digest
 from greenfly.jobs.lifecycle import Lifecycle
 from greenfly.jobs.record import Record
 from greenfly.jobs.shards import gather

@@ -8,6 +8,7 @@ import time
 from greenfly.errors import GreenflyError
 from greenfly.jobs.lifecycle import Lifecycle
 from greenfly.jobs.registry import WorkerRegistry
+from greenfly.jobs.serving import UnservedWatch
 from greenfly.jobs.shards import gather
 
 _STRAY_CHECK_SECONDS = 3600
@@ -17,11 +18,18 @@ log = logging.getLogger(__name__)
 
 def sweep_until(stop: threading.Event, jobs: Lifecycle) -> None:
     lease_seconds = jobs.backend.settings.lease_seconds
-    reachable_since, strays_checked = time.monotonic(), float("-inf")
-    while not stop.wait(lease_seconds / 10):
+    reachable_since, strays_checked, unserved = time.monotonic(), float("-inf"), UnservedWatch(jobs)
+    while True:
+        paused_at = time.time()
+        if stop.wait(lease_seconds / 10):
+            return
+        if time.time() - paused_at > lease_seconds / 2:  # The machine has slept, and perhaps its workers with it.
+            reachable_since = time.monotonic()
         try:
-            # After an outage, living workers get the chance to renew before their leases are judged.
-            sweep(jobs, judge_leases=time.monotonic() - reachable_since > lease_seconds / 2)
+            # After an outage, living workers get the chance to renew before they are judged.
+            sweep(jobs, judge_leases=(settled := time.monotonic() - reachable_since > lease_seconds / 2))
+            if settled:
+                unserved.look()
             if time.monotonic() - strays_checked > _STRAY_CHECK_SECONDS:
                 strays_checked = time.monotonic()
                 remove_stray_files(jobs)
@@ -36,6 +44,9 @@ def sweep(jobs: Lifecycle, judge_leases: bool = True) -> None:
     store, registry = jobs.backend.store, WorkerRegistry(jobs.backend)
     now = store.now()
     due = store.scan("due", below=now)
+    for record in due:  # First, since a full store takes no other change.
+        if record.ended and not record.parent:
+            jobs.delete(record.id)
     if judge_leases:
         registry.forget_dead()
         for record in due:
@@ -48,9 +59,7 @@ def sweep(jobs: Lifecycle, judge_leases: bool = True) -> None:
         if record.ended and record.parent:  # A shard lasts as long as its evaluation needs it.
             jobs.change(record.id, lambda _: {"due_at": now + jobs.backend.settings.job_ttl_seconds})
             gather(jobs, record.parent)
-        elif record.ended:
-            jobs.delete(record.id)
-        elif record.waiting:
+        elif record.waiting and not record.ended:
             gather(jobs, record.id)
 
 

@@ -107,6 +107,10 @@ class EvaluationRequest(BaseModel):
     max_skipped: int | None = None
     attacks: list[ListedAttack]
 
+    @property
+    def other_models(self) -> list[str]:
+        return [name for attack in self.attacks for name in attack.other_models]
+
 
 def resolve_evaluation(fields: Mapping[str, Any], describe: Describe, max_gradients: int) -> EvaluationRequest:
     """Checks tidied `fields`. An attack's own, such as epsilon, goes to each listed attack that takes it."""

@@ -125,6 +125,7 @@ class Job(BaseModel):
     created_at: datetime
     expires_at: datetime | None = Field(description="When the job and its files go; null until it has ended.")
     request: dict[str, Any]
+    notice: str | None = Field(default=None, description="Why no running worker can take the job, if none can.")
     result: AttackResult | EvaluationResult | None = None
     error: ProblemDetails | None = None
 

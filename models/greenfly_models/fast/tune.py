@@ -92,6 +92,6 @@ def _answers(model: Network, example: Tensor) -> tuple[Tensor, Tensor]:
 def _check(answers: tuple[Tensor, Tensor], expected: tuple[Tensor, Tensor]) -> None:
     if not torch.allclose(answers[0], expected[0], rtol=0, atol=_LOGIT_TOLERANCE):
         raise ValueError("it changes the logits")
-    found, wanted = answers[1].flatten().double(), expected[1].flatten().double()
+    found, wanted = (each[1].flatten().cpu().double() for each in (answers, expected))
     if not found @ wanted >= _MIN_GRADIENT_COSINE * found.norm() * wanted.norm() or found.any() != wanted.any():
         raise ValueError("it changes the gradient")

@@ -29,6 +29,10 @@ class Store(ABC):
         """
 
     @abstractmethod
+    def remove(self, job_id: str) -> None:
+        """Removes a record, even if the store is too full for any other change."""
+
+    @abstractmethod
     def scan_ids(self, index: str, below: float, offset: int, limit: int, descending: bool) -> list[str]: ...
 
     @abstractmethod

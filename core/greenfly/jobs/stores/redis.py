@@ -2,18 +2,19 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from greenfly.errors import Unavailable
+from greenfly.errors import InvalidInput, StorageFull, Unavailable
 from greenfly.jobs.record import Record
 from greenfly.jobs.stores.base import Edit, Store, index_changes, parse_record
 
 TIMEOUT_SECONDS = 2
+_LEAST_VERSION = (6, 2)  # For ZRANGE with BYSCORE.
 
 
 def connect(url: str) -> Any:
@@ -34,6 +35,16 @@ class RedisStore(Store):
         # Threads that read the same indexes would only make each other's transactions start over.
         self._index_readers = threading.Lock()
 
+    def check_server(self) -> None:
+        """Raises if the server is of a kind that cannot hold the jobs. One that is down may yet come up."""
+        with suppress(Unavailable), self._redis() as client:
+            server = client.info("server")
+            version, mode = str(server["redis_version"]), server.get("redis_mode", server.get("server_mode"))
+            if tuple(map(int, version.split(".")[:2])) < _LEAST_VERSION:
+                raise InvalidInput(f"GREENFLY_REDIS_URL names Redis {version}. Greenfly needs 6.2 or later.")
+            if mode in ("cluster", "sentinel"):
+                raise InvalidInput(f"GREENFLY_REDIS_URL names Redis in {mode} mode. Greenfly needs a single server.")
+
     @contextmanager
     def _redis(self) -> Iterator[Any]:
         try:
@@ -41,6 +52,8 @@ class RedisStore(Store):
         except (redis.ConnectionError, redis.TimeoutError) as error:
             raise Unavailable("Redis cannot be reached. Try again shortly.") from error
         except redis.RedisError as error:
+            if isinstance(error, redis.OutOfMemoryError) or "maxmemory" in str(error):
+                raise StorageFull("Redis") from error
             raise Unavailable(f"Redis refuses to work: {str(error)[-200:]}") from error
 
     def now(self) -> float:
@@ -79,6 +92,15 @@ class RedisStore(Store):
         with self._redis() as client, self._index_readers if reading else threading.Lock():
             result: Record | None = client.transaction(attempt, *watched, value_from_callable=True)
             return result
+
+    def remove(self, job_id: str) -> None:
+        try:
+            self.transact(job_id, lambda _: None)
+        except StorageFull:  # A full Redis refuses any transaction, but not these commands by themselves.
+            with self._redis() as client:
+                for index in index_changes(self.get(job_id), None)[0]:
+                    client.zrem(_key("index", index), job_id)
+                client.delete(_key("job", job_id))
 
     def scan_ids(self, index: str, below: float, offset: int, limit: int, descending: bool) -> list[str]:
         start, end = (f"({below}", "-inf") if descending else ("-inf", f"({below}")

@@ -4,13 +4,14 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from greenfly.errors import StorageFull, Unavailable
 from greenfly.jobs.record import Record
 from greenfly.jobs.stores.base import Edit, Store, index_changes, parse_record
 
+_RESERVED_BYTES = 2**21
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
@@ -29,6 +30,13 @@ class SqliteStore(Store):
         self._connection = sqlite3.connect(path, timeout=5, isolation_level=None, check_same_thread=False)
         with self._database() as database:
             database.executescript(_SCHEMA)
+        self._reserve = path.with_suffix(".reserve")
+        self._fill_reserve()
+
+    def _fill_reserve(self) -> None:
+        """Keeps some of the disk for the day when it is full, as even a deletion has to be written to the log."""
+        with suppress(OSError), self._reserve.open("ab") as file:
+            file.write(bytes(max(_RESERVED_BYTES - file.tell(), 0)))
 
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:
@@ -63,10 +71,20 @@ class SqliteStore(Store):
             else:
                 database.execute("REPLACE INTO records VALUES (?, ?)", [job_id, new.model_dump_json()])
                 database.executemany(
-                    "INSERT INTO counters VALUES (?, ?) ON CONFLICT DO UPDATE SET value = value + excluded.value",
+                    "INSERT INTO counters VALUES (?, ?) ON CONFLICT(name) DO UPDATE SET value = value + excluded.value",
                     new.tallies_since(old).items(),
                 )
             return new
+
+    def remove(self, job_id: str) -> None:
+        try:
+            self.transact(job_id, lambda _: None)
+        except StorageFull:
+            self._reserve.unlink(missing_ok=True)
+            self.transact(job_id, lambda _: None)
+            with self._database() as database:
+                database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        self._fill_reserve()
 
     def scan_ids(self, index: str, below: float, offset: int, limit: int, descending: bool) -> list[str]:
         order = "DESC" if descending else "ASC"
