@@ -210,4 +210,5 @@ def test_in_lockstep_a_step_does_not_wait_for_the_device(variant):
     steps = searched(variant, lockstep=True, **cramped)
     with CountWaits() as counter:
         taken = sum(1 for _ in steps)
-    assert counter.waits <= 8 * (3 if variant["attack"] == "auto" else 1) + taken / 3  # It makes five runs.
+    # `auto` asks before each of some twenty runs whether any image is left for it.
+    assert counter.waits <= 8 * (4 if variant["attack"] == "auto" else 1) + taken / 3

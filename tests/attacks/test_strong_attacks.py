@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from greenfly.errors import InvalidInput
+from greenfly.schemas.parameters import Auto
 from greenfly_attacks import attack
 from greenfly_attacks.methods.apgd import _checkpoints, logit_ratio
 from greenfly_attacks.search.goal import Goal
@@ -121,3 +122,15 @@ def test_apgd_is_no_weaker_than_pgd_on_an_adversarially_trained_model(stock):
     pgd, apgd = (attack(model, images, name, steps=20, epsilon=0.03) for name in ("pgd", "apgd"))
     assert pgd.success.any()
     assert apgd.success[pgd.success].all()
+
+
+def test_auto_comes_in_from_outside_where_the_model_is_flat_near_the_image(monkeypatch):
+    """Only 24 of 192 values count, and only once they have moved further than a start inside the ball moves them."""
+
+    def thresholded(images):
+        return 10 * ((images - 0.5).flatten(1)[:, 5::8].abs() - 0.22).relu().sum(1) - 2
+
+    images = torch.full((4, 3, 8, 8), 0.5, dtype=torch.float64) + images_of(4, 0, 4)
+    assert not attack(thresholded, images, "apgd", norm="l2", epsilon=0.8).success.any()
+    monkeypatch.setattr(Auto, "queries", 1)  # Square would get there too.
+    assert attack(thresholded, images, "auto", norm="l2", epsilon=0.8).success.all()

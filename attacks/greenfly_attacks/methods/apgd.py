@@ -82,7 +82,7 @@ def ascend(
         value, weights = loss(now.logits)
         early_stop.note(images, now, step if stop_early else None)
         active = early_stop.unfooled & among
-        if step == steps or search.masks.all_done(active):
+        if step == steps or early_stop.settled_among(among):
             early_stop.check()
             return
         direction = ball.steepest(now.gradient(weights, active))

@@ -18,7 +18,7 @@ from greenfly_attacks.methods.square import probe
 from greenfly_attacks.search.early_stop import EarlyStop
 from greenfly_attacks.search.state import Search
 from greenfly_attacks.steps import Steps
-from greenfly_attacks.threats.balls import ball_of
+from greenfly_attacks.threats.balls import Ball, ball_of
 from greenfly_attacks.threats.geometry import cosine_schedule, dot, headroom, unit
 
 # A reach is the way still to go that a run may hope to cover, as a multiple of the way that the image has come.
@@ -28,6 +28,9 @@ _LONG_RUNS = (0.15, 0.1)
 _RESTARTS = (0.08, 0.06, 0.04, 0.03)
 _REACH_OF_LATTICE = 0.1
 
+_WIDTHS, _WIDE_RUNS_FOR_ALL = (4, 3, 6) * 5, 3
+_REACH_OF_SPREAD, _SHRINKING_SHARE = 4, 0.7
+
 _FIRST_REVIEW = 16  # Square is reviewed after this many queries, and each time that they have doubled.
 _TRIAL_REVIEWS = 3
 _HASTE = 4  # Small squares find more with few queries, and show sooner what is within reach.
@@ -35,6 +38,7 @@ _OPTIMISM, _LEAD = 1.2, 0.15
 _REACH_OF_SQUARE = 0.06
 
 _MOMENTUM, _LAST_STRIDE, _POLISHING_STRIDE = 0.5, 0.05, 0.4
+_UNCHECKED_STEPS = 4  # After the first run, few images fall so soon that a check would be worth a GPU's wait.
 
 
 def auto(search: Search, parameters: Auto) -> Steps[Tensor]:
@@ -86,11 +90,25 @@ class _Stages:
             yield from self._climb(self._towards(rivals[0]), self._medium, self._near(reach))
 
     def minimal(self) -> Iterator[object]:
-        """It searches among 8-bit images, so it also finds what the others lose in rounding."""
+        """`lattice` searches among 8-bit images, so it also finds what the others lose in rounding."""
         search, ball, steps = self._search, self._ball, 2 * self._medium
+        if ball.norm == "l2":
+            yield from self._from_outside()
         if (among := self._near(_REACH_OF_LATTICE)).any():
             found = yield from lattice(search, Lattice(norm=ball.norm, steps=steps, max_steps=steps), among)
             self._check(torch.where(ball.contains(found), found, ball.quantise(ball.project(found.clone()))), among)
+
+    def _from_outside(self) -> Iterator[object]:
+        """A model trained in L∞ is flat near the image. Runs go on while their ends differ enough to leave hope."""
+        among, ends = self.early_stop.unfooled, []
+        for width in _WIDTHS:
+            ends.append((yield from self._climb(self._cross_entropy, self._medium, among, width=width)))
+            if len(ends) >= _WIDE_RUNS_FOR_ALL:
+                lowest, highest = torch.cat(ends, 1).aminmax(dim=1, keepdim=True)
+                hope = _REACH_OF_SPREAD * (highest - lowest) * (_WIDE_RUNS_FOR_ALL / len(ends)) ** 0.5
+                among = among & self.early_stop.unfooled & (self.early_stop.margin + hope >= 0)
+                if not among.any():
+                    return
 
     def square(self) -> Iterator[object]:
         """Square leaves the flat regions in which gradients stall, and a few gradients then finish what it began."""
@@ -136,32 +154,42 @@ class _Stages:
         return ascend(self._search, self._ball, self.early_stop, loss, next(self._runs), steps, among=among)
 
     def _climb(
-        self, loss: Loss, steps: int, among: Tensor, start: Tensor | None = None, stride: float = 1
+        self, loss: Loss, steps: int, among: Tensor, start: Tensor | None = None, stride: float = 1, width: float = 1
     ) -> Generator[int, None, Tensor]:
-        """A short run with momentum and shrinking steps, as APGD has no time to find its own. Returns the best loss."""
-        search, ball, early_stop, run = self._search, self._ball, self.early_stop, next(self._runs)
+        """A short run with momentum and shrinking steps, as APGD has no time to find its own. Returns the best loss.
+
+        It begins in a ball of `width` times the budget, which then shrinks to the budget.
+        """
+        search, early_stop, run = self._search, self.early_stop, next(self._runs)
         best, active = search.batch.per_image(-torch.inf), early_stop.unfooled & among
         if not active.any():
             return best
+        ball = self._widened(width)
         images = ball.random_point(run) if start is None else start
         velocity = torch.zeros_like(images)
         for step in range(steps + 1):
             now = search.forward(images, active, step < steps, low_precision=ball.allows_low_precision(step / steps))
             value, weights = loss(now.logits)
-            best = torch.where(active, best.maximum(value), best)
-            early_stop.note(images, now, step)
+            if ball is self._ball:
+                best = torch.where(active, best.maximum(value), best)
+                early_stop.note(images, now, step if run == 1 or step > _UNCHECKED_STEPS else None)
             active = early_stop.unfooled & among
-            if step == steps or search.masks.all_done(active):
+            if step == steps or early_stop.settled_among(among):
                 break
             gradient = now.gradient(weights, active)
             if ball.norm == "l2":  # A value that cannot move would use up part of the step.
                 gradient *= headroom(images, gradient).clamp_(max=1)
             velocity = unit(gradient).add_(velocity, alpha=_MOMENTUM)
+            ball = self._widened(width ** (1 - (step + 1) / steps / _SHRINKING_SHARE))
             length = ball.radius * cosine_schedule(stride, _LAST_STRIDE, step / steps)
             images = ball.project(images.add(ball.steepest(velocity), alpha=length))
             yield step
         early_stop.check()
         return best
+
+    def _widened(self, width: float) -> Ball:
+        wider = self._parameters.model_copy(update={"epsilon": width * self._parameters.epsilon})
+        return ball_of(self._search.batch, wider) if width > 1 else self._ball
 
     def _check(self, attempt: Tensor, among: Tensor) -> None:
         active = self.early_stop.unfooled & among

@@ -20,10 +20,16 @@ class EarlyStop:
         self.strongest, self._unchecked = self._search.originals, torch.zeros_like(active)
         self.margin = search.batch.per_image(-torch.inf)  # The highest that the attack has seen.
         self.settled = not active.any()  # It may lag, as the device is not asked at every step.
+        self._changed = False
 
     @property
     def unfooled(self) -> Tensor:
         return self._active & ~self._best.found
+
+    def settled_among(self, images: Tensor | bool) -> bool:
+        """Whether those `images` are all fooled. It asks the device only after a check, as only that can change it."""
+        changed, self._changed = self._changed, False
+        return self.settled or (changed and not (self.unfooled & images).any())
 
     def give_up(self, hopeless: Tensor) -> None:
         self._active = self._active & ~hopeless
@@ -52,7 +58,7 @@ class EarlyStop:
             now = self._search.forward(attempt, pending, differentiable=False)
             self._best.offer(attempt, torch.zeros_like(self.margin), now.fooled(), pending)
             self.margin = torch.where(pending, now.margin, self.margin)  # A false hope must not hide later, true ones.
-            self.settled = not self.unfooled.any()
+            self.settled, self._changed = not self.unfooled.any(), True
 
     def result(self) -> Tensor:
         """Returns the images that passed a check, and the strongest point, rounded, for the rest."""

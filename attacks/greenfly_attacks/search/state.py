@@ -15,7 +15,7 @@ from greenfly_attacks.search.model_access import ModelAccess, Outputs
 from greenfly_attacks.search.passes import Pass
 
 _DEVIATIONS = 4.5  # Of the model's rounding error, which is itself measured only to within a half.
-_FLOAT16_STEPS = 4 * 2**-10  # Four steps of float16, for logits far larger than those that the error was measured on.
+_LEAST_SHARE = 2**-8  # Of the clean margin, for photos whose logits are far larger than those it was measured on.
 
 
 class Unrounded(NamedTuple):
@@ -50,7 +50,7 @@ class Search:
     def aim_past_rounding(self, confidence: float) -> None:
         """Raises the required margin, so that an example at the boundary also holds in TF32 and float16."""
         measured = _DEVIATIONS * self.access.model.classifier.rounding_error()
-        allowance = (_FLOAT16_STEPS * self.logits.amax(1, keepdim=True).abs()).clamp(min=measured)
+        allowance = (-_LEAST_SHARE * self.margin).clamp(min=measured)
         self.required_margin = allowance.clamp(min=SEARCH_MARGIN + confidence)
 
     def forward(self, images: Tensor, active: Tensor, differentiable: bool = True, low_precision: bool = False) -> Pass:
