@@ -30,7 +30,7 @@ class ModelCache:
         self.descriptions: dict[str, ModelDescription] = {}  # These three outlast the unloading of a model.
         self.batch_sizes: dict[str, int] = {}
         self.speed_ups: dict[str, list[str]] = {}
-        # Tracing a model patches every module in the process, so no model may run meanwhile.
+        # Loading a model switches the process's precision and may capture CUDA graphs, so none may run meanwhile.
         self.in_use = threading.RLock()
         make_current(self.device)
         keep_freed_memory()

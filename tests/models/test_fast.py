@@ -1,4 +1,5 @@
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 
 import numpy as np
@@ -106,6 +107,19 @@ def test_the_library_takes_the_fast_path_once_the_work_repays_it(stock):
         assert torch.allclose(found.after, model(found.images).softmax(1), atol=1e-4)
     assert counts[0] > 20
     assert counts[1] < 100
+
+
+def test_tracing_leaves_other_threads_models_alone():
+    other, answers = nn.Linear(2, 1), []
+
+    class Interrupted(nn.Module):
+        def forward(self, images):
+            with ThreadPoolExecutor(1) as thread:
+                answers.append(thread.submit(other, torch.ones(2)).result())
+            return images
+
+    rewrite(Interrupted())
+    assert answers == [other(torch.ones(2))]
 
 
 def test_a_rewritten_network_stays_on_its_device(stock):

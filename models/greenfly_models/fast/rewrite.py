@@ -1,9 +1,11 @@
 """Rewrites a traced network into an equal one with fewer and larger operations."""
 
 import operator
+import threading
+from collections.abc import Callable
 from copy import deepcopy
 from operator import attrgetter
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, fx, nn
@@ -22,7 +24,24 @@ _AS_LAYERS: dict[object, type[nn.Module]] = {
 }
 
 
+_TRACING = threading.Lock()
+
+
 class _Tracer(fx.Tracer):
+    """Tracing patches every module in the process. The caller's other threads must go on as if it did not."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._thread = threading.get_ident()
+
+    def call_module(self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        own = threading.get_ident() == self._thread
+        return super().call_module(m, forward, args, kwargs) if own else forward(*args, **kwargs)
+
+    def getattr(self, attr: str, attr_val: Any, parameter_proxy_cache: dict[str, Any]) -> Any:
+        own = threading.get_ident() == self._thread
+        return super().getattr(attr, attr_val, parameter_proxy_cache) if own else attr_val
+
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         """An `Adapter` has to see the call inside a final softmax or sigmoid."""
         return not isinstance(m, nn.Softmax | nn.Sigmoid) and super().is_leaf_module(m, module_qualified_name)
@@ -31,7 +50,8 @@ class _Tracer(fx.Tracer):
 def rewrite(model: nn.Module) -> fx.GraphModule:
     """Returns a faster, equal graph, and leaves `model` as it is. Raises if it cannot be traced."""
     tracer = _Tracer()
-    graph = tracer.trace(model)
+    with _TRACING:
+        graph = tracer.trace(model)
     network = fx.GraphModule(tracer.root, graph)
     for rule in _RULES:
         _drop_unused(network)
