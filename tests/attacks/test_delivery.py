@@ -87,6 +87,7 @@ def test_a_photo_comes_back_upright_at_its_own_size_and_fools_the_model(local, s
     ("model", "resolution", "quality"),
     [("inception_v3", "model", 75), ("flower_cnn", "original", 40), ("mnist_cnn", "model", 90)],
 )
+@pytest.mark.slow
 def test_the_jpeg_is_the_png_at_that_quality_and_fools_the_model_too(local, stock, model, resolution, quality):
     job = local.attack(jpeg(), model=model, resolution=resolution, survive=f"JPG: {quality}").json()
     result, files = job["result"], fetch(local, job)

@@ -34,12 +34,14 @@ def test_examples_hold_in_float16_whatever_the_scale_of_the_logits(stock, images
     assert (logits.amax(1) - logits.gather(1, labels[:, None])[:, 0]).min() > 0.003 * factor
 
 
+@pytest.mark.slow
 def test_that_costs_little_l2(stock, images, monkeypatch):
     safe = attack(stock("cifar10_cnn"), images).norms["l2"]
     monkeypatch.setattr(Search, "aim_past_rounding", lambda *_: None)
     assert safe.mean() < 1.03 * attack(stock("cifar10_cnn"), images).norms["l2"].mean()
 
 
+@pytest.mark.slow
 def test_the_simulated_error_is_that_of_real_float16(stock, images):
     model = stock("cifar10_cnn")
     examples = attack(model, images).images

@@ -66,6 +66,7 @@ def test_all_that_can_be_fooled_on_a_linear_model_is(name, classes):
 
 @both_norms
 @pytest.mark.parametrize("model", [Masked, Misleading])
+@pytest.mark.slow
 def test_square_and_auto_see_through_useless_gradients(model, budget):
     apgd, square, auto = (attack(model(), images_of(6), name, **budget) for name in ("apgd", "square", "auto"))
     assert not apgd.success.all()

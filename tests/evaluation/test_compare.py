@@ -99,6 +99,7 @@ def test_holms_correction():
     assert holm([0.04, 0.01, 0.03, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.9])
 
 
+@pytest.mark.slow
 def test_the_commands_compare_and_gate_on_a_baseline(here, monkeypatch, capfd):
     def command(*arguments):
         monkeypatch.setattr(sys, "argv", ["greenfly", *arguments])

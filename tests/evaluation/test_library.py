@@ -51,6 +51,7 @@ def test_images_alone_are_labelled_by_the_model_and_a_bar_shows_progress(capsys)
     assert "10/10" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_the_result_and_its_files_are_the_commands(here, tmp_path):
     def timeless(result):
         return result.model_dump(

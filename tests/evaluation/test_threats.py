@@ -191,6 +191,7 @@ def test_a_passing_fault_of_the_disk_skips_nothing(here, monkeypatch):
     assert here.evaluate().images == 12
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_unless_something_has_changed(here, monkeypatch, capsys):
     def interrupted(**fields):
         with pytest.raises(KeyboardInterrupt):

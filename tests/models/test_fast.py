@@ -68,7 +68,8 @@ SMALL = {
 
 
 @pytest.mark.parametrize("name", SMALL)
-def test_todays_architectures_get_the_kernels_in_both_precisions(name, bfloat16):
+def test_todays_architectures_get_the_kernels_in_both_precisions(name, monkeypatch):
+    monkeypatch.setattr(kernels, "_onednn", EMULATED_ONEDNN)  # So that it checks the same on every processor.
     torch.manual_seed(0)
     model, images = timm.create_model(name, num_classes=5), torch.rand(3, 3, 160, 160)
     for layer in model.modules():
