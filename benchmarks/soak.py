@@ -31,7 +31,8 @@ def one_job(stack, number):
     if number == arguments.jobs // 10:  # Of several shards, so that kills and other jobs fall among them.
         job = evaluate(stack, unlabelled(180), [{"attack": "pgd"}], {"Prefer": "respond-async"}).json()
         job = wait_until(lambda: (now := stack.job(job["id"], wait=5))["expires_at"] and now, 1800)
-        return job["id"], job["status"] if job["result"] and job["result"]["images"] == 180 else "incomplete"
+        whole = job["result"] and job["result"]["images"] == 180
+        return job["id"], job["status"] if whole else f"an evaluation ended {job['status']}: {job['error']}"
     fields = {"model": "flower_cnn", "attack": "fgsm"} if number % 2 else {"model": "cifar10_cnn"}
     job = stack.attack(jpeg(), {"Prefer": "wait=110"}, **fields).raise_for_status().json()
     if job["status"] == "done":
@@ -94,5 +95,5 @@ with (
         early, late = (max(row[column] for row in part) for part in (samples[:half], samples[half:]))
         print(f"{name}: peak {early:.0f} MB in the first half, {late:.0f} MB in the second")
         faults[f"{name} grew"] = late > MAX_MEMORY_GROWTH * early
-    print(faults)
+    print(faults, Counter(statuses.values()))
 sys.exit(any(faults.values()))
