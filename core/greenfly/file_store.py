@@ -43,6 +43,12 @@ def _explain_store_errors() -> Iterator[None]:
         raise Unavailable(f"The file store cannot be used: {type(error).__name__}.") from error
 
 
+def check_disk_room(folder: str | os.PathLike[str]) -> None:
+    with suppress(FileNotFoundError):
+        if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
+            raise StorageFull()
+
+
 class _RemoteFile(io.RawIOBase):
     def __init__(self, file: Any) -> None:
         self._file = file
@@ -72,29 +78,28 @@ class FileStore:
 
     @contextmanager
     def create(self, path: str) -> Iterator[IO[bytes]]:
-        full_path = f"{self._root}/{path}"
         if self._local:
-            with explain_disk_errors():
-                self._fs.makedirs(full_path.rpartition("/")[0], exist_ok=True)
-                with self._fs.open(full_path, "wb") as file:
-                    yield file
-                    file.flush()
-                    os.fsync(file.fileno())
+            with explain_disk_errors(), self._open_new(path) as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
             return
         # Sent only afterwards, so that the caller's own errors are not taken for the store's.
         with explain_disk_errors(), SpooledTemporaryFile(_SPOOLED_BYTES) as spool:
             yield spool
             spool.seek(0)
-            with _explain_store_errors():
-                self._fs.makedirs(full_path.rpartition("/")[0], exist_ok=True)
-                with self._fs.open(full_path, "wb") as file:
-                    shutil.copyfileobj(spool, file)
+            with _explain_store_errors(), self._open_new(path) as file:
+                shutil.copyfileobj(spool, file)
+
+    def _open_new(self, path: str) -> Any:
+        full_path = f"{self._root}/{path}"
+        self._fs.makedirs(full_path.rpartition("/")[0], exist_ok=True)
+        return self._fs.open(full_path, "wb")
 
     def check_room(self) -> None:
         """Raises if this is a folder on a full disk."""
-        with suppress(FileNotFoundError):
-            if self._local and shutil.disk_usage(self._root).free < _LEAST_FREE_BYTES:
-                raise StorageFull()
+        if self._local:
+            check_disk_room(self._root)
 
     def write(self, path: str, content: bytes) -> None:
         with self.create(path) as file:

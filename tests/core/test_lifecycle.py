@@ -81,10 +81,20 @@ def test_a_living_lease_is_left_alone(jobs):
 def test_only_crashes_alone_count(jobs):
     job_id, statuses = submit(jobs), []
     for alone in (False, True, False, True, True):
-        jobs.claim(job_id, "worker", alone)
-        statuses.append(let_time_run_out(jobs, job_id).status)
-        assert jobs.backend.store.get(job_id).batch_key is None
+        jobs.recover(jobs.claim(job_id, "worker", alone))
+        statuses.append((record := jobs.backend.store.get(job_id)).status)
+        assert record.batch_key is None
     assert statuses == ["queued"] * 4 + ["failed"]
+
+
+def test_a_job_outlasts_nine_lost_machines_and_any_that_only_slept(jobs):
+    job_id, statuses = submit(jobs), []
+    for slept in [True] * 3 + [False] * 10:
+        leased = jobs.claim(job_id, "worker", True)
+        statuses.append(let_time_run_out(jobs, job_id).status)
+        if slept:
+            jobs.forgive(leased)
+    assert statuses == ["queued"] * 12 + ["failed"]
 
 
 def test_handing_back_is_no_crash(jobs):

@@ -92,6 +92,18 @@ def test_a_full_store_says_so_and_jobs_can_still_be_deleted_and_expire(start_sma
     assert not (stack.files / expiring).exists()
 
 
+@pytest.mark.slow
+def test_a_finished_job_waits_for_room_in_redis(start_small):
+    stack = start_small().ready()
+    job_id = stack.submit(jpeg(), model="flower_cnn", attack="ddn", steps=200)
+    stack.under_way(job_id)
+    (server := redis.Redis.from_url(stack.settings["redis_url"])).config_set("maxmemory", 1)
+    wait_until(lambda: any((stack.files / job_id).glob("*/adversarial.png")), 30)
+    time.sleep(1)
+    server.config_set("maxmemory", 0)
+    assert stack.job(job_id, wait=30)["status"] == "done"
+
+
 @pytest.fixture
 def s3(tmp_path):
     ports = [f"-{part}.port{kind}={free_port()}" for part in ("master", "volume", "filer") for kind in ("", ".grpc")]

@@ -193,7 +193,7 @@ class Runner:
             log.error("job=%s raised an error", leased.record.id, exc_info=error)
             problem = ProblemDetails.of(500, f"The job raised {type(error).__name__}: {str(error)[:300]}")
         self._discard_files(leased.record)
-        self._persist(lambda: self._jobs.fail(leased.record, problem), despite=(Unavailable, StorageFull))
+        self._persist(lambda: self._jobs.fail(leased.record, problem))
 
     def _discard_files(self, record: Record) -> None:
         """Removes what this try wrote, unless the store accepted it as the result."""
@@ -203,10 +203,10 @@ class Runner:
             if stored is None or (stored.status, stored.lease) != ("done", record.lease):
                 self._backend.files.remove(record.output_folder if store.get(record.folder) else record.folder)
 
-    def _persist(self, write: Callable[[], object], despite: tuple[type[GreenflyError], ...] = (Unavailable,)) -> None:
-        """Waits out an outage of the store rather than throw finished work away."""
+    def _persist(self, write: Callable[[], object]) -> None:
+        """Waits until the store is back, or has room, rather than throw finished work away."""
         while True:
-            with suppress(*despite):
+            with suppress(Unavailable, StorageFull):
                 write()
                 return
             if self.stopping.wait(_OUTAGE_PAUSE_SECONDS):

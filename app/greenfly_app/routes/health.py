@@ -12,7 +12,7 @@ from prometheus_client.utils import floatToGoString
 from pydantic import BaseModel
 
 from greenfly.errors import StorageFull, Unavailable
-from greenfly.file_store import FileStore
+from greenfly.file_store import check_disk_room
 from greenfly.jobs.kinds import KINDS
 from greenfly.jobs.record import WAIT_AND_RUN_BUCKETS
 from greenfly.jobs.registry import LOADING
@@ -41,8 +41,8 @@ async def healthz() -> Health:
 def readyz(service: TheService) -> Readiness:
     """The stores are reachable and have room, and a worker is ready; 503 with the reason if not."""
     try:
-        for folder in (service.files, FileStore(str(service.settings.data_dir))):
-            folder.check_room()
+        service.files.check_room()
+        check_disk_room(service.settings.data_dir)
         service.store.put_note("probes", "readyz", "")
     except StorageFull as full:
         raise Unavailable(full.detail) from None

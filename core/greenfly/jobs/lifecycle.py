@@ -11,6 +11,7 @@ from greenfly.jobs.record import Record, new_id
 from greenfly.schemas.replies import ProblemDetails, Progress, Status
 
 MAX_CRASHES = 3
+MAX_LOST_LEASES = 10  # A whole worker is seldom lost through its job: more often it was pre-empted or redeployed.
 ANONYMOUS = "anonymous"
 
 Changes = dict[str, Any]
@@ -96,30 +97,36 @@ class Lifecycle:
         self._change_leased(leased, _queued_again)
         self.backend.signals.wake_worker()
 
-    def recover(self, leased: Record, only_if_due_by: float | None = None) -> None:
-        """Takes a job back from a dead worker. The crash counts as a try only if no other job was in its batch."""
-        detail = f"The worker died {MAX_CRASHES} times while running this job, perhaps for lack of memory."
+    def recover(self, leased: Record) -> None:
+        """Takes a job back from a worker whose process has crashed."""
+        self._take_back(leased, "crashes", MAX_CRASHES, float("inf"))
+
+    def recover_if_due(self, leased: Record, now: float) -> None:
+        """Takes a job back from a worker that has fallen silent, unless it has renewed the lease since."""
+        self._take_back(leased, "lost_leases", MAX_LOST_LEASES, now)
+
+    def _take_back(self, leased: Record, counter: str, limit: int, due_by: float) -> None:
+        """The death counts against a job only if no other job was in its batch."""
+        detail = f"The worker died {limit} times while running this job, perhaps for lack of memory."
         failed = self.ending("failed") | {"error": ProblemDetails.of(500, detail)}
 
-        def after_crash(record: Record) -> Changes | None:
-            if only_if_due_by is not None and (record.due_at or 0) > only_if_due_by:
+        def after_death(record: Record) -> Changes | None:
+            if (record.due_at or 0) > due_by:
                 return None
-            crashes = record.crashes + record.alone
-            return (failed if crashes >= MAX_CRASHES else _queued_again(record)) | {
-                "crashes": crashes,
-                "blamed": record.lease if record.alone else record.blamed,
-                "batch_key": None,
-            }
+            count = getattr(record, counter) + record.alone
+            blamed = record.lease if record.alone else record.blamed
+            outcome = failed if count >= limit else _queued_again(record)
+            return outcome | {counter: count, "blamed": blamed, "batch_key": None}
 
-        if self._change_leased(leased, after_crash):
+        if self._change_leased(leased, after_death):
             log.warning("job=%s lost its worker", leased.id)
             self.backend.signals.wake_worker()
 
     def forgive(self, leased: Record) -> None:
-        """Takes back the crash that a lost lease counted as. Its worker lives, and was only asleep or cut off."""
+        """Stops counting a lost lease against its job. The worker lives, and was only asleep or cut off."""
 
         def forgiven(record: Record) -> Changes | None:
-            return {"crashes": record.crashes - 1, "blamed": None} if record.blamed == leased.lease else None
+            return {"lost_leases": record.lost_leases - 1, "blamed": None} if record.blamed == leased.lease else None
 
         self.change(leased.id, forgiven)
 
@@ -137,9 +144,9 @@ class Lifecycle:
 
     def delete(self, job_id: str) -> None:
         """Removes a job and its files. It expires the job first, so that the sweep completes an interrupted call."""
+        cancelled, expired = self.ending("cancelled"), {"due_at": 0, "retry_key": None, "listed": False}
         with suppress(StorageFull):  # Removing it is how room is made.
-            self.cancel(job_id)
-            self.change(job_id, lambda _: {"due_at": 0, "retry_key": None, "listed": False})
+            self.change(job_id, lambda record: expired if record.ended else cancelled | expired)
         self.remove_shards(job_id)
         self.backend.files.remove(job_id)
         self._store.remove(job_id)

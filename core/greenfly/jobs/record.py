@@ -50,7 +50,8 @@ class Record(BaseModel):
     lease: str | None = None  # New for each try; it also names the folder of that try's files.
     alone: bool = False  # Whether a crash now could be no other job's doing.
     crashes: int = 0
-    blamed: str | None = None  # The lease that last counted as a crash.
+    lost_leases: int = 0
+    blamed: str | None = None  # The last of them.
     unserved_since: float | None = None  # While workers run, and none of them can take it.
     notice: str | None = None  # Why that is.
 

@@ -51,7 +51,7 @@ def sweep(jobs: Lifecycle, judge_leases: bool = True) -> None:
         registry.forget_dead()
         for record in due:
             if record.worker and not record.ended:
-                jobs.recover(record, only_if_due_by=now)
+                jobs.recover_if_due(record, now)
     # The broker can lose a message. Busy workers look at the queue by themselves.
     if store.count("queued") and any(not worker.busy for worker in registry.workers()):
         jobs.backend.signals.wake_worker()
