@@ -29,7 +29,7 @@ jobs:
       - name: Attack the sample photo
         shell: bash
         run: |
-          curl -fsS localhost:8000/static/sample.jpg -o sample.jpg
-          curl -fsS -F image=@sample.jpg 'localhost:8000/attack?inline=false' | jq --exit-status .result.success
+          curl -fsS localhost:8000/static/samples/espresso.png -o sample.png
+          curl -fsS -F image=@sample.png 'localhost:8000/attack?inline=false' | jq --exit-status .result.success
       - if: failure()
         run: docker compose logs

@@ -43,7 +43,7 @@ async def _preferences(
 
 TheService = Annotated[Service, Depends(_service)]
 Owner = Annotated[str, Depends(_owner)]
-Inline = Annotated[bool, Query(description="False leaves the images out of the reply.")]
+Inline = Annotated[bool, Query(description="False leaves the images out of the reply. If absent, it is true.")]
 Prefer = Annotated[str, Depends(_preferences)]
 RetryKey = Annotated[
     str | None,
@@ -55,7 +55,7 @@ def own_job(job_id: str, service: TheService, owner: Owner) -> Record:
     record = service.store.get(job_id)
     expired = record and record.ended and (record.due_at or 0) < service.store.now()
     if record is None or expired or record.owner != owner or not record.listed:
-        raise NotFound("There is no such job. It may have expired or been deleted; GET /jobs lists yours.")
+        raise NotFound("There is no such job. It may have expired or been deleted.")
     return record
 
 

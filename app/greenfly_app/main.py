@@ -6,9 +6,10 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Response
 from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
+from starlette.types import Scope
 
 from greenfly.jobs.backend import Backend
 from greenfly.jobs.sweep import sweep_until
@@ -18,8 +19,13 @@ from greenfly_app.openapi import document_keys
 from greenfly_app.problems import DOCUMENTED, serve_errors_as_problems
 from greenfly_app.routes import attack, catalogue, comparisons, evaluations, health, jobs, page
 
-# Highlighting a reply with three inline images would freeze the page.
-_SWAGGER = {"tryItOutEnabled": True, "syntaxHighlight": False, "validatorUrl": None, "displayRequestDuration": True}
+
+class _PageFiles(StaticFiles):
+    """Browsers must ask again each time, or an upgrade would leave them with a mix of old and new scripts."""
+
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        (response := await super().get_response(path, scope)).headers["Cache-Control"] = "no-cache"
+        return response
 
 
 def create_app(backend: Backend) -> FastAPI:
@@ -44,15 +50,15 @@ def create_app(backend: Backend) -> FastAPI:
         version=version("greenfly"),
         lifespan=lifespan,
         responses=DOCUMENTED,
+        docs_url=None,
         redoc_url=None,
         static_url="/static/docs",
-        swagger_ui_parameters=_SWAGGER,
     )
     app.state.service = service
     app.add_middleware(Guard, settings=backend.settings)
     serve_errors_as_problems(app)
     for resource in (attack, evaluations, comparisons, jobs, catalogue, health, page):
         app.include_router(resource.router)
-    app.mount("/static/page", StaticFiles(directory=page.FOLDER))
+    app.mount("/static/page", _PageFiles(directory=page.FOLDER))
     document_keys(app)
     return app

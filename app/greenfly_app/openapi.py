@@ -6,9 +6,12 @@ from fastapi import FastAPI
 
 from greenfly.schemas.fields import FormField
 
+_LEADING = ["model", "attack", "attacks", "target", "epsilon"]  # The page folds the other fields away.
+
 
 def form_body(files: dict[str, str], fields: list[FormField]) -> dict[str, Any]:
     """Only the first file is required. Fields start empty, or Swagger UI would send placeholders."""
+    fields = sorted(fields, key=lambda each: _LEADING.index(each.name) if each.name in _LEADING else len(_LEADING))
     properties = {name: {"type": "string", "format": "binary", "description": words} for name, words in files.items()}
     properties |= {each.name: {"type": "string", "default": "", "description": each.help} for each in fields}
     schema = {"type": "object", "required": list(files)[:1], "properties": properties, "additionalProperties": False}

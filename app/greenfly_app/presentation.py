@@ -14,11 +14,14 @@ from fastapi.responses import StreamingResponse
 from greenfly.errors import NotFound
 from greenfly.file_store import explain_disk_errors
 from greenfly.imaging.artifacts import Artifacts
+from greenfly.imaging.pixels import decode_png, encode_jpeg, fitted
 from greenfly.jobs.kinds import KINDS
 from greenfly.jobs.record import Record
 from greenfly.schemas.replies import ADVERSARIAL, ADVERSARIAL_JPEG, ORIGINAL, AttackResult, Job
 from greenfly.settings import MEGABYTE
 from greenfly_app.context import Service
+
+_THUMBNAIL, _THUMBNAIL_SIDE = "thumbnail.jpg", 128
 
 MEDIA_TYPES = {
     "png": "image/png",
@@ -48,7 +51,9 @@ def present(record: Record, service: Service, inline: bool = False) -> Job:
         progress=record.progress,
         created_at=datetime.fromtimestamp(record.created_at, UTC),
         expires_at=datetime.fromtimestamp(record.due_at, UTC) if record.ended and record.due_at else None,
+        name=record.name,
         request=record.request,
+        sent=record.sent,
         notice=None if record.ended else record.notice,
         result=schema.model_validate(record.result) if schema and record.result else None,
         error=record.error,
@@ -75,17 +80,22 @@ async def job_response(record: Record, service: Service, inline: bool, submitted
 
 
 async def file_response(record: Record, name: str, service: Service) -> Response:
-    """Returns one of the files that the job's result lists."""
+    """Returns one of the files that the job's result lists, or an attack's photo."""
     result, extension = present(record, service).result, name.rpartition(".")[2]
-    if name not in (names := result.file_names if result else ()):
+    names = result.file_names if result else ()
+    if name not in (*names, *(ORIGINAL, _THUMBNAIL) * (record.kind == "attack")):
         raise NotFound(
             f"This job's files are {', '.join(names)}." if names else f"The job is {record.status}, so it has no files."
         )
-    if isinstance(result, AttackResult) and name not in (ORIGINAL, ADVERSARIAL, ADVERSARIAL_JPEG):
-        heavy = _is_full_size(record)
-        response = await _made(
-            lambda: _artifacts(record, result, service).file(name), MEDIA_TYPES[extension], service, heavy
-        )
+
+    def drawn() -> bytes:
+        if name == _THUMBNAIL:
+            return encode_jpeg(fitted(decode_png(service.files.read(_path(record, ORIGINAL))), _THUMBNAIL_SIDE), 85)
+        assert isinstance(result, AttackResult)
+        return _artifacts(record, result, service).file(name)
+
+    if record.kind == "attack" and name not in (ORIGINAL, ADVERSARIAL, ADVERSARIAL_JPEG):
+        response = await _made(drawn, MEDIA_TYPES[extension], service, _is_full_size(record))
     else:
         response = _streamed(await to_thread.run_sync(service.files.open, _path(record, name)), MEDIA_TYPES[extension])
     disposition = "inline" if extension in ("png", "jpg", "html") else "attachment"

@@ -5,6 +5,7 @@ import io
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from pathlib import PureWindowsPath
 from typing import IO, Any, TypeVar
 
 from anyio import CapacityLimiter, to_thread
@@ -12,7 +13,7 @@ from fastapi import Request
 from starlette.datastructures import UploadFile
 
 from greenfly.descriptions import Preprocessing
-from greenfly.errors import InvalidInput, TooLarge
+from greenfly.errors import InvalidInput, TooLarge, as_unicode
 from greenfly.file_store import explain_disk_errors
 from greenfly.imaging.photos import read_original
 from greenfly.imaging.pixels import check_jpeg_size, encode_png
@@ -23,6 +24,7 @@ from greenfly_app.context import Service
 
 _MODEL_LOADING_SECONDS = 60
 _MAX_EXTRA_FILE_MB = 64
+_LONGEST_KEPT_FIELD = 2000
 
 Resolved = TypeVar("Resolved")
 
@@ -53,6 +55,13 @@ async def read_form(
         yield upload, fields
     finally:
         await form.close()
+
+
+def as_sent(upload: UploadFile, fields: dict[str, Any]) -> dict[str, Any]:
+    """Returns the fields of a job's record from which the page names the job and fills its form again."""
+    texts = {name: as_unicode(value) for name, value in fields.items() if len(value) <= _LONGEST_KEPT_FIELD}
+    name = PureWindowsPath(upload.filename or "").name.replace("%22", '"')  # As browsers escape it.
+    return {"name": as_unicode(name)[:200], "sent": texts}
 
 
 async def once_loaded(resolve: Callable[[], Resolved], limiter: CapacityLimiter | None = None) -> Resolved:

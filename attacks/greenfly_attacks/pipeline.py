@@ -9,12 +9,11 @@ from torch import Tensor
 from greenfly.errors import InvalidInput
 from greenfly.imaging.pixels import PNG_COLOUR_TYPES, Pixels, decode_png, encode_png
 from greenfly.schemas.parameters import LEVELS, Budget
-from greenfly.schemas.replies import ADVERSARIAL, ADVERSARIAL_JPEG
+from greenfly.schemas.replies import ADVERSARIAL, ADVERSARIAL_JPEG, SUCCESS_MARGIN
 from greenfly.schemas.requests import AttackRequest
 from greenfly_attacks.dispatch import run_method
 from greenfly_attacks.metrics import norms_between
 from greenfly_attacks.predict import try_transfer
-from greenfly_attacks.search.goal import SUCCESS_MARGIN
 from greenfly_attacks.search.model_access import ModelAccess
 from greenfly_attacks.search.state import Search
 from greenfly_attacks.steps import Run, Steps, reporting

@@ -7,11 +7,19 @@ from torch import Tensor
 
 from greenfly.imaging.artifacts import amplification
 from greenfly.imaging.pixels import Pixels, decode_jpeg, encode_jpeg
-from greenfly.schemas.replies import ADVERSARIAL_JPEG, AttackResult, Jpeg, Norms, Transfer, Unaware
+from greenfly.schemas.replies import (
+    ADVERSARIAL_JPEG,
+    SUCCESS_MARGIN,
+    AttackResult,
+    Jpeg,
+    Norms,
+    Prediction,
+    Transfer,
+    Unaware,
+)
 from greenfly.schemas.requests import AttackRequest
 from greenfly_attacks.metrics import norms_between, psnr, ssim
 from greenfly_attacks.predict import top_predictions
-from greenfly_attacks.search.goal import SUCCESS_MARGIN
 
 
 @dataclass
@@ -53,6 +61,7 @@ class Verified:
             "confidence_reached": self.confidence_reached,
             "before": top_predictions(self.before, classes),
             "after": top_predictions(self.after[0], classes),
+            "target": self._target_reply(classes),
             "psnr": psnr(self.norms, self.original.size),
             "ssim": ssim(self.original, self.pixels),
             "perturbation_scale": amplification(self.norms.linf),
@@ -61,6 +70,11 @@ class Verified:
             "files": {},
         }
         return AttackResult.model_validate(vars(self) | derived)
+
+    def _target_reply(self, classes: Sequence[str]) -> Prediction | None:
+        if not isinstance(target := self.request.target, int):
+            return None
+        return Prediction(index=target, label=classes[target], probability=float(self.after[0, target]))
 
     def _jpeg_reply(self, classes: Sequence[str]) -> Jpeg | None:
         if not (quality := self.request.jpeg_quality):

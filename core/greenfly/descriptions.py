@@ -103,6 +103,18 @@ class ModelDescription(BaseModel):
         return any(0 <= number < len(self.classes) and found != [number] for number, found in self._numbered.items())
 
     @cached_property
+    def unique_names(self) -> dict[int, str]:
+        """For the classes that share a name, as ImageNet's two cranes do: a synonym that only one of them has."""
+        names, aliases = self._indexes
+        return {
+            index: alias
+            for shared in names.values()
+            for index in (shared if len(shared) > 1 and self.aliases else ())
+            for alias in reversed(self.aliases[index])
+            if _plain(alias) not in names and aliases[_plain(alias)] == [index] and not re.search("[0-9]", alias)
+        }
+
+    @cached_property
     def _numbered(self) -> dict[int, list[int]]:
         known = self._indexes[1] | self._indexes[0]
         return {int(name): found for name, found in known.items() if as_number(name) is not None}
@@ -135,15 +147,16 @@ class ModelDescription(BaseModel):
 
     def _suggest(self, name: str) -> str:
         known = self._indexes[1] | self._indexes[0]
-        near = [other for other in known if name in other.split()] + get_close_matches(name, known, n=5)
+        within = [other for other in self._indexes[0] | known if f" {name}" in f" {other}"]
+        near = sorted(within, key=lambda other: name not in other.split()) or get_close_matches(name, known, n=5)
         if matches := list(dict.fromkeys(index for other in near for index in known[other])):
             return f"Near matches: {self._list(matches[:8])}."
         if len(self.classes) <= 10:
             return f"Its classes are {self._list(list(range(len(self.classes))))}."
-        return f"GET /models/{self.name} lists its classes."
+        return "No class has a name like that."
 
     def _list(self, indices: list[int]) -> str:
-        return ", ".join(f"{index} ({self.classes[index]})" for index in indices)
+        return ", ".join(f"{index} ({self.unique_names.get(index, self.classes[index])})" for index in indices)
 
 
 def _plain(name: str) -> str:

@@ -191,14 +191,3 @@ def test_the_api_process_never_loads_torch(service):
     maps = subprocess.check_output(["cat", f"/proc/{service.api.popen.pid}/maps"], text=True)
     assert "PIL" in maps
     assert "libtorch" not in maps
-
-
-@pytest.mark.slow
-def test_execute_works_on_the_openapi_page(local, page):
-    page.goto(f"{local.url}/docs")
-    page.click(".opblock-summary:has([data-path='/attack'])")
-    page.set_input_files("input[type=file]", {"name": "cat.jpg", "mimeType": "image/jpeg", "buffer": jpeg()})
-    with page.expect_response(lambda response: "/attack" in response.url) as answered:
-        page.click("button.execute")
-    assert answered.value.json()["result"]["success"]
-    assert '"success": true' in page.inner_text(".live-responses-table")

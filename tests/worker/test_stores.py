@@ -189,5 +189,5 @@ def test_links_the_page_and_the_client_work_under_a_sub_path(start_small, tmp_pa
     page, script, docs = (
         stack.http.get(path, headers={"Authorization": ""}) for path in ("/", "/static/page/main.js", "/docs")
     )
-    assert (script.status_code, re.findall('(?:src|href)="/', page.text)) == (200, [])
-    assert "/tools/greenfly/openapi.json" in docs.text
+    assert (script.status_code, re.findall('(?:src|href)="/', page.text + docs.text)) == (200, [])
+    assert stack.http.get("/openapi.json").json()["servers"] == [{"url": "/tools/greenfly"}]

@@ -1,11 +1,9 @@
-import { $, el, errorNote } from "./dom.js";
+/** Calls to the server, with the key if it needs one. */
+import { $, button, el, errorNote } from "./dom.js";
+import { downloadName, hasEnded } from "./words.js";
 
-export const hasEnded = (job) => ["done", "failed", "cancelled"].includes(job.status);
 export const hasKey = () => sessionStorage.getItem("key") !== null;
-const pause = (seconds) => new Promise((resume) => setTimeout(resume, 1000 * seconds));
-
-/** Relative to the page, so that it also works under a proxy's sub-path, which a job's links may have already. */
-const relative = (path) => `.${path.slice(Math.max(path.lastIndexOf("/jobs"), 0))}`;
+export const pause = (seconds) => new Promise((resume) => setTimeout(resume, 1000 * seconds));
 
 let asking = null;
 
@@ -24,13 +22,15 @@ function askForKey() {
   return asking;
 }
 
+/** `path` is taken from the page's own folder, so that it also works under a proxy's sub-path. */
 export async function call(path, options = {}) {
   for (;;) {
     const key = sessionStorage.getItem("key");
     const headers = { ...options.headers, ...(key && { Authorization: `Bearer ${key}` }) };
-    const response = await fetch(relative(path), { ...options, headers }).catch(() => {
+    const response = await fetch(`.${path}`, { ...options, headers }).catch(() => {
       throw Object.assign(new Error("The server cannot be reached."), { status: 503 });
     });
+    $("#sign-out").hidden = !hasKey();
     if (response.ok) return response;
     if (response.status !== 401) {
       const problem = await response.json().catch(() => ({ detail: `The server answered ${response.status}.` }));
@@ -41,28 +41,20 @@ export async function call(path, options = {}) {
 }
 
 export const getJson = async (path, options) => (await call(path, options)).json();
+export const getFile = async (job, name) => (await call(`/jobs/${job.id}/${name}`)).blob();
 
-export function submit(path, entries) {
+export function post(path, fields, options = {}) {
   const body = new FormData();
-  for (const [name, value] of entries) if (value) body.append(name, value);
-  return getJson(path, { method: "POST", body, headers: { Prefer: "respond-async" } });
+  for (const [name, value] of Object.entries(fields)) if (value) body.append(name, value);
+  return getJson(path, { method: "POST", body, headers: { Prefer: "respond-async" }, ...options });
 }
 
-/** Reports each state until the job ends, through restarts of the server. EventSource cannot send a key. */
-export async function follow(id, onChange, signal) {
-  while (!signal.aborted) {
+/** Repeats `ask` through an outage of the server, which the banner reports. */
+export async function patiently(ask, signal) {
+  for (;;) {
+    signal?.throwIfAborted();
     try {
-      const response = await call(`/jobs/${id}/events`, { signal });
-      const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-      for (let unread = "", chunk; !(chunk = await reader.read()).done; ) {
-        const events = (unread + chunk.value).split("\n\n");
-        unread = events.pop();
-        for (const event of events.filter((each) => each.startsWith("data:"))) {
-          const job = JSON.parse(event.slice(5));
-          onChange(job);
-          if (hasEnded(job)) return;
-        }
-      }
+      return await ask();
     } catch (error) {
       if (error.status < 500) throw error;
     }
@@ -70,18 +62,31 @@ export async function follow(id, onChange, signal) {
   }
 }
 
+/** Reports each job's state until all have ended. Only one request waits, as a browser allows just six connections. */
+export async function follow(ids, onChange, signal) {
+  for (let open = ids, wait = 0; open.length; wait = 1) {
+    for (const [place, id] of open.entries()) {
+      const options = { signal, headers: { Prefer: `wait=${place ? 0 : wait}` } };
+      const job = await patiently(() => getJson(`/jobs/${id}?inline=false`, options), signal).catch((error) => {
+        signal.throwIfAborted();
+        return { id, status: "failed", outcome: "gone", error: { detail: error.message } };
+      });
+      if (hasEnded(job)) open = open.filter((other) => other !== id);
+      onChange(job);
+    }
+  }
+}
+
 /** A plain link could not send the key. */
-export function downloadButtons(files) {
-  const save = async (name, link, button) => {
+export function downloadButton(job, file, words = file) {
+  async function save({ target }) {
     try {
-      const address = URL.createObjectURL(await (await call(link)).blob());
-      el("a", { href: address, download: name }).click();
+      const address = URL.createObjectURL(await getFile(job, file));
+      el("a", { href: address, download: downloadName(job, file) }).click();
       setTimeout(() => URL.revokeObjectURL(address), 60_000);
     } catch (error) {
-      button.after(errorNote(error.message));
+      target.after(errorNote(error.message));
     }
-  };
-  return Object.entries(files).map(([name, link]) =>
-    el("button", { type: "button", "aria-label": `Download ${name}`, onclick: (event) => save(name, link, event.target) }, `↓ ${name}`),
-  );
+  }
+  return button(`↓ ${words}`, save, { class: "small", "aria-label": `Download ${file}` });
 }

@@ -1,5 +1,7 @@
 export const $ = (selector) => document.querySelector(selector);
 
+const present = (children) => children.flat().filter((child) => child !== false && child != null);
+
 /** Builds an element. Strings become text nodes, so no name from a user is ever parsed as HTML. */
 export function el(tag, attributes = {}, ...children) {
   const element = document.createElement(tag);
@@ -7,35 +9,26 @@ export function el(tag, attributes = {}, ...children) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (value !== false && value != null) element.setAttribute(name, value);
   }
-  element.append(...children.flat().filter((child) => child !== false && child != null));
+  element.append(...present(children));
   return element;
 }
 
+export const fill = (element, ...children) => element.replaceChildren(...present(children));
+export const card = (...children) => el("div", { class: "card" }, ...children);
+export const row = (...children) => el("div", { class: "row" }, ...children);
+export const quiet = (...children) => el("span", { class: "quiet" }, ...children);
+export const button = (words, onclick, attributes = {}) => el("button", { type: "button", onclick, ...attributes }, words);
+export const errorNote = (words) => el("p", { class: "error", role: "alert" }, words);
+export const announce = (words) => ($("#announcer").textContent = words);
+
 export function table(headings, rows) {
   const head = el("tr", {}, headings.map((heading) => el("th", { scope: "col" }, heading)));
-  return el("div", { class: "scroll" }, el("table", {}, el("thead", {}, head), el("tbody", {}, rows)));
+  const body = rows.map((values) => el("tr", {}, values.map((value) => el("td", {}, value))));
+  return el("div", { class: "scroll" }, el("table", {}, el("thead", {}, head), el("tbody", {}, body)));
 }
 
-export const cells = (...values) => values.map((value) => el("td", {}, value));
-export const percent = (share) => `${(100 * share).toFixed(1)}%`;
-export const figure = (value) => value.toLocaleString("en", value < 1000 ? { maximumSignificantDigits: 3 } : { maximumFractionDigits: 0 });
-export const announce = (words) => ($("#announcer").textContent = words);
-export const errorNote = (words) => el("p", { class: "error", role: "alert" }, words);
-
-export function clearErrors(form) {
-  form.querySelectorAll(".error").forEach((note) => note.remove());
-  form.querySelectorAll("[aria-invalid]").forEach((input) => input.removeAttribute("aria-invalid"));
-}
-
-/** Puts the server's words beside the field that they are about. */
-export function showError(form, error) {
-  const named = (name) => [...form.querySelectorAll("[data-field]")].find((each) => each.dataset.field === name);
-  const field = named(error.field) ?? named("*");
-  const note = field.appendChild(errorNote(error.message));
-  note.id = `${form.id}-error`;
-  field.closest("details")?.setAttribute("open", "");
-  const input = field.querySelector("input, select");
-  input?.setAttribute("aria-invalid", "true");
-  input?.setAttribute("aria-errormessage", note.id);
-  input?.focus();
+/** Shows a file in an image element, and frees the one that it showed before. */
+export function showBlob(image, blob) {
+  URL.revokeObjectURL(image.src);
+  image.src = URL.createObjectURL(blob);
 }

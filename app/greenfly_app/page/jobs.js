@@ -1,75 +1,85 @@
-/** Jobs under way, finished, side by side, and past. */
-import { call, downloadButtons, follow, getJson, hasEnded } from "./api.js";
-import { $, announce, cells, el, errorNote, figure, table } from "./dom.js";
-import { attackResult, change, levels, outcome } from "./result.js";
+/** Jobs under way and finished, alone or side by side. */
+import { call, downloadButton, follow, getFile, getJson, post } from "./api.js";
+import { $, announce, button, card, el, errorNote, fill, quiet, row, showBlob } from "./dom.js";
+import { attackResult, badge, change, cost, picture } from "./result.js";
+import { amplified, attackOf, capitalised, counted, hasEnded, isEvaluation, outcomeOf, sizes } from "./words.js";
 
-export const photoNames = new Map();
-const isEvaluation = (job) => "attacks" in job.request;
-const card = (...children) => el("div", { class: "card" }, ...children);
-const stateOf = (job) => (job.result && !isEvaluation(job) ? outcome(job.result) : job.status);
+const frame = (title, html) => el("iframe", { title, sandbox: "", srcdoc: html });
+const failure = (error) => card(errorNote(error.message));
 
-function underWay(ids) {
+/** An attack may go on past its planned steps, and an evaluation still has its report to write. */
+function stage(job) {
+  const { done, total } = job.progress;
+  if (job.status === "queued") return job.notice ?? "Waiting for a worker";
+  if (isEvaluation(job)) return job.notice ?? (done < total ? `${done.toLocaleString("en")} of ${counted(total, "image")}` : "Writing the report");
+  return `${job.request.attack}: ${done < total ? `step ${done + 1} of ${total}` : `${counted(done, "step")} so far, and still working`}`;
+}
+
+function underWay(jobs) {
   const [words, bar] = [el("span"), el("progress", { "aria-label": "Progress" })];
-  const cancel = () => ids.forEach((id) => call(`/jobs/${id}/cancel`, { method: "POST" }).catch((error) => (words.textContent = error.message)));
-  const element = card(el("div", { class: "row" }, words, bar, el("button", { type: "button", onclick: cancel }, "Cancel")));
-  const update = ({ status, progress: { done, total }, request, notice }) => {
-    words.textContent = notice ?? (status === "queued" ? "Waiting for a worker" : `${request.attack ?? "Images"}: ${done} of ${total}`);
-    Object.assign(bar, { max: total, value: done });
-  };
+  const cancel = () => jobs().forEach(({ id }) => post(`/jobs/${id}/cancel`, {}).catch((error) => (words.textContent = error.message)));
+  const element = card(row(words, bar, button("Cancel", cancel)));
+  function update() {
+    const job = jobs().find(({ status }) => status === "running") ?? jobs()[0];
+    if ((element.hidden = !job)) return;
+    const { done, total } = job.progress;
+    words.textContent = stage(job);
+    if (job.status === "running" && done < total) Object.assign(bar, { max: total, value: done });
+    else bar.removeAttribute("value");
+  }
   return { element, update };
 }
 
 async function details(job) {
-  if (!job.result) return [card(errorNote(job.error?.detail ?? "The job was cancelled."))];
-  if (!isEvaluation(job)) return attackResult(await getJson(`/jobs/${job.id}`), photoNames.get(job.id));
-  const report = await (await call(job.result.files["report.html"])).text();
-  return [card(el("div", { class: "row" }, downloadButtons(job.result.files)), el("iframe", { title: "Report", sandbox: "", srcdoc: report }))];
+  if (!job.result) return card(errorNote(job.error?.detail ?? "The job was cancelled."));
+  if (!isEvaluation(job)) return attackResult(await getJson(`/jobs/${job.id}`));
+  const report = await (await getFile(job, "report.html")).text();
+  return card(row(Object.keys(job.result.files).map((file) => downloadButton(job, file))), frame("Report", report));
 }
 
-function comparisonRow(job, open) {
-  const { result } = job;
-  const name = el("button", { type: "button", class: "link", onclick: () => open(job) }, job.request.attack);
-  const figures = result ? [change(result), figure(result.norms.l0), figure(result.norms.l2), `${levels(result.norms)}/255`, result.gradients, figure(result.seconds)] : [];
-  return el("tr", { id: `row-${job.id}` }, cells(name, stateOf(job), ...figures));
+function tile(job, open) {
+  const { request, result } = job;
+  const title = request && el("h3", {}, result ? button(attackOf(request), () => open(job), { class: "link" }) : attackOf(request));
+  if (!result) return [title, el("div", { class: "blank" }, job.error?.detail ?? outcomeOf(job))];
+  const image = picture(null, `Perturbation of ${request.attack}`);
+  image.addEventListener("click", () => open(job));
+  getFile(job, "perturbation.png").then((file) => showBlob(image, file), (error) => image.replaceWith(errorNote(error.message)));
+  const lines = [sizes(result.norms), capitalised(amplified(result)), cost(result)];
+  return [title, image, badge(job), el("span", {}, change(job)), lines.map((line) => quiet(line))].flat();
 }
 
-/** They are followed one after another, as a browser allows only six connections to a server. */
-export async function showJobs(ids, signal, onKind) {
-  const [progress, detail] = [underWay(ids), el("div", { style: "display: contents" })];
-  const comparison = card(table(["Attack", "Outcome", "Class", "L0", "L2", "L∞", "Gradients", "Seconds"], []));
+/** Shows the jobs with these `ids` until they have ended. `onKnown` gets those that exist, once each has answered. */
+export async function showJobs(ids, signal, onKnown) {
+  const [states, detail] = [new Map(), el("div", { class: "contents" })];
+  const progress = underWay(() => [...states.values()].filter((job) => !hasEnded(job)));
+  const tiles = new Map(ids.map((id) => [id, el("div", { class: "tile" })]));
   let wanted = null;
   async function open(job) {
     wanted = job;
-    const shown = await details(job).catch((error) => [card(errorNote(error.message))]);
+    const shown = await details(job).catch(failure);
     if (wanted !== job) return;
-    detail.replaceChildren(...shown);
-    comparison.querySelectorAll("tbody tr").forEach((row) => (row.ariaCurrent = row.id === `row-${job.id}` ? "true" : null));
+    fill(detail, shown);
+    for (const [id, each] of tiles) each.ariaCurrent = id === job.id ? "true" : null;
   }
-  $("#output").replaceChildren(progress.element, ...(ids.length > 1 ? [comparison] : []), detail);
-  for (const id of ids) {
-    let job;
-    await follow(id, (state) => { progress.update((job = state)); onKind(isEvaluation(job)); }, signal);
-    if (!job || !hasEnded(job)) return;
-    if (!isEvaluation(job)) comparison.querySelector("tbody").append(comparisonRow(job, open));
-    if (id === ids.at(-1)) progress.element.remove();
-    if (!wanted) await open(job);
-    announce(`${job.request.attack ?? "Evaluation"}: ${stateOf(job)}`);
+  const choose = (job) => open(job).then(() => detail.firstElementChild.scrollIntoView({ block: "nearest", behavior: "smooth" }));
+  progress.update();
+  fill($("#output"), progress.element, tiles.size > 1 && card(el("h2", {}, "Side by side"), el("div", { class: "tiles" }, [...tiles.values()])), detail);
+
+  function note(job) {
+    const earlier = states.get(job.id);
+    states.set(job.id, job);
+    if (!earlier && states.size === tiles.size) onKnown([...states.values()].filter((each) => each.request));
+    progress.update();
+    if (tiles.size > 1 && earlier?.status !== job.status) fill(tiles.get(job.id), tile(job, choose));
+    if (!hasEnded(job)) return;
+    if (!wanted && (job.result || tiles.size === 1)) open(job);
+    announce(job.explanation ?? outcomeOf(job));
   }
+  await follow([...tiles.keys()], note, signal);
 }
 
-export async function showHistory(signal) {
-  const list = table(["When", "Model", "Attack", "Outcome", "Class"], []);
-  const more = el("button", { type: "button" }, "Older jobs");
-  async function load(address) {
-    const { jobs, next } = await getJson(address, { signal });
-    for (const job of jobs) {
-      const link = el("a", { href: `#/jobs/${job.id}` }, new Date(job.created_at).toLocaleString());
-      const classes = job.result && !isEvaluation(job) ? change(job.result) : "";
-      list.querySelector("tbody").append(el("tr", {}, cells(link, job.request.model, job.request.attack ?? "evaluation", stateOf(job), classes)));
-    }
-    Object.assign(more, { hidden: !next, onclick: () => load(next) });
-    return jobs.length;
-  }
-  const any = await load("/jobs");
-  $("#output").replaceChildren(card(el("h2", {}, "Past jobs"), any ? [list, more] : el("p", { class: "quiet" }, "There are none yet.")));
+export async function showComparison([a, b], signal) {
+  fill($("#output"), card(quiet("Comparing…")));
+  const page = await (await call(`/comparisons/comparison.html?a=${a}&b=${b}`, { signal })).text();
+  fill($("#output"), card(frame("Comparison", page)));
 }

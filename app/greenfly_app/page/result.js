@@ -1,29 +1,54 @@
 /** A finished attack. */
-import { downloadButtons, hasKey } from "./api.js";
-import { announce, el, figure, percent } from "./dom.js";
+import { downloadButton } from "./api.js";
+import { modelNamed } from "./catalogue.js";
+import { copyableCurl } from "./curl.js";
+import { card, el, quiet, row, table } from "./dom.js";
 import { lens } from "./lens.js";
+import { amplified, attackOf, counted, defenceOf, figure, outcomeOf, percent, size, sizes } from "./words.js";
 
-export const outcome = (result) => (result.already_adversarial ? "Already adversarial" : result.success ? "Fooled" : "Not fooled");
-export const change = ({ before, after }) => `${before[0].label} → ${after[0].label}`;
-export const levels = (norms) => Math.round(255 * norms.linf);
+const nameOf = (model, { index, label }) => modelNamed(model).synonyms?.[index] ?? label;
 
-function picture(src, caption) {
-  const smooth = (event) => event.target.classList.toggle("smooth", event.target.naturalWidth > 100);
-  return el("figure", {}, el("img", { src, alt: caption, onload: smooth }), el("figcaption", {}, caption));
+export function badge(job) {
+  const tone = job.result?.success && !job.result.already_adversarial ? "good" : job.result?.attacks ? "evaluated" : job.status;
+  return el("span", { class: `badge ${tone}` }, outcomeOf(job));
 }
 
-function bars(title, predictions, { before, after }) {
-  const role = (index) => (index === before[0].index ? "was" : index === after[0].index ? "became" : "");
-  const bar = ({ index, label, probability }) =>
-    el("div", { class: `bar ${role(index)}`, style: `--share: ${100 * probability}%` }, el("span", {}, label), percent(probability));
+export const cost = ({ gradients, seconds }) => `${counted(gradients, "gradient")}, ${figure(seconds)} s`;
+
+export function change({ request, result: { before, after } }) {
+  return [...new Map([before[0], after[0]].map((top) => [top.index, nameOf(request.model, top)])).values()].join(" → ");
+}
+
+export function picture(src, alt) {
+  const smooth = ({ target }) => target.classList.toggle("smooth", target.naturalWidth > 100);
+  return el("img", { src, alt, class: "picture", onload: smooth });
+}
+
+function bars(title, model, predictions, roles) {
+  const bar = (each) =>
+    el("div", { class: `bar ${roles[each.index] ?? ""}`, style: `--share: ${100 * each.probability}%` }, el("span", {}, nameOf(model, each)), percent(each.probability));
   return el("div", {}, el("h3", {}, title), predictions.map(bar));
 }
 
+export function beforeAttack({ source, model, predictions }) {
+  const photo = el("img", { src: source, alt: "Your photo", class: "picture smooth whole", onerror: ({ target }) => target.remove() });
+  const seen = bars(`What ${model.name} sees`, model.name, predictions, { [predictions[0].index]: "was" });
+  seen.append(el("p", { class: "quiet next" }, "Run the attack to change its mind."));
+  return el("div", { class: "card preview" }, el("div", { class: "two" }, photo, seen));
+}
+
+function attackers({ request, result }) {
+  const line = (who, { success, success_rate, norms }) =>
+    [who, `${success ? "Fooled" : "Not fooled"}${success_rate === null ? "" : `, in ${percent(success_rate)} of 100 draws`}`, sizes(norms)];
+  const rows = [line(`${request.adaptive ? "Knows" : "Does not know"} of it (shown)`, result), ...(result.unaware ? [line("Does not know of it", result.unaware)] : [])];
+  return el("div", { class: "defence" }, el("h3", {}, `The defence: ${defenceOf(request.defence)}`), table(["Attacker", "Outcome", "Size of the change"], rows));
+}
+
 function facts(result) {
-  const { norms, psnr, unaware, jpeg } = result;
+  const { norms, psnr, jpeg } = result;
   const lines = [
-    [`${figure(norms.l0)} values changed (L0)`, "A pixel has a red, a green and a blue value, each from 0 to 255."],
-    [`${levels(norms)}/255 at most (L∞)`, "The largest change to any one value."],
+    [`${counted(norms.l0, "value")} changed (L0)`, "A pixel has a red, a green and a blue value, each from 0 to 255."],
+    [`${size(norms.linf, "linf")} at most (L∞)`, "The largest change to any one value."],
     [`L2 ${figure(norms.l2)}`, "The length of the whole change. Turning one value from black to white has length 1."],
     [`L1 ${figure(norms.l1)}`, "All the changes added up, in the same unit."],
     psnr && [`PSNR ${figure(psnr)} dB, SSIM ${result.ssim.toFixed(4)}`, "How alike the two look. Above about 40 dB, people rarely see a difference."],
@@ -31,59 +56,40 @@ function facts(result) {
       `As a JPEG of quality ${jpeg.quality}: ${jpeg.fooled ? "fooled" : "not fooled"}`,
       `The model sees ${jpeg.after[0].label}.${jpeg.psnr ? ` PSNR ${figure(jpeg.psnr)} dB against the original saved the same way.` : ""}`,
     ],
-    result.success_rate !== null && [`Fooled in ${percent(result.success_rate)} of draws`, "The defence is random, so the image was tried 100 times."],
-    unaware && [`Unaware of the defence: ${unaware.success ? "fooled" : "not fooled"}`, "The same attack, made without knowing of the defence."],
-    result.success && result.confidence_reached === false && ["The confidence was missed", `The model is fooled by only ${figure(result.margin)} logits. More steps may help.`],
-    result.zero_gradient && ["The gradient was zero", "The model hides its gradient, so a failure proves nothing."],
-    ...result.transfers.map((each) => [
-      `${each.transferred ? "Transfers" : "Does not transfer"} to ${each.model}`,
-      `${each.before.label} → ${each.after.label}`,
-    ]),
+    ...result.transfers.map((each) => [`${each.transferred ? "Transfers" : "Does not transfer"} to ${each.model}`, `${each.before.label} → ${each.after.label}`]),
   ];
   return el("dl", { class: "norms" }, lines.filter(Boolean).map(([term, words]) => el("div", {}, el("dt", {}, term), el("dd", {}, words))));
 }
 
-const quoted = (word) => (/^[\w=@.,:/+-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
-
-function curlLine(request, photoName = "original.png") {
-  // curl reads `;` and `,` in a bare file name as options, and `-` as standard input.
-  const file = /^\w[\w.-]*$/.test(photoName) ? photoName : `"./${photoName.replace(/["\\]/g, "\\$&")}"`;
-  const fields = [`image=@${file}`, ...Object.entries(request).map(([name, value]) => `${name}=${value}`)];
-  const key = hasKey() ? ['-H "Authorization: Bearer $GREENFLY_API_KEY"'] : [];
-  return ["curl", ...key, ...fields.map((field) => `-F ${quoted(field)}`), quoted(new URL("attack", location).href)].join(" ");
-}
-
-function copyable(text) {
-  const block = el("pre", {}, text);
-  async function copy(event) {
-    getSelection().selectAllChildren(block);
-    // Over plain HTTP a browser has no clipboard to offer, and the selection has to do.
-    const copied = await navigator.clipboard?.writeText(text).then(() => true, () => false);
-    announce((event.target.textContent = copied ? "Copied" : "Selected: now copy it"));
-  }
-  return [block, el("div", { class: "row" }, el("button", { type: "button", onclick: copy }, "Copy the curl line"))];
-}
-
-export function attackResult({ request, result }, photoName) {
-  const { images } = result;
-  const budget = request.norm === "linf" ? `${Math.round(255 * request.epsilon)}/255` : request.epsilon;
-  const cost = `${request.attack} on ${request.model}${"epsilon" in request ? `, ε ${budget}` : ""} · ${result.gradients} gradients · ${figure(result.seconds)} s`;
-  const badge = el("span", { class: `badge ${result.success ? "good" : ""}` }, outcome(result));
-  return [
+export function attackResult(job) {
+  const { request, result } = job;
+  const roles = { [result.after[0].index]: "became", [result.before[0].index]: "was" };
+  const panel = (name, caption, downloads) =>
+    el("figure", {}, picture(result.images[name], caption), el("figcaption", {}, el("span", {}, caption), downloads.map((each) => downloadButton(job, ...each))));
+  const caveats = [
+    result.success && result.confidence_reached === false && `It is fooled by only ${figure(result.margin)} logits. More steps may help.`,
+    result.zero_gradient && "The model hides its gradient, so a failure proves nothing.",
+  ];
+  const answer = card(
     el(
       "div",
-      { class: "card" },
-      el("div", { class: "row" }, badge, el("h2", {}, change(result)), el("span", { class: "quiet" }, cost)),
-      el(
-        "div",
-        { class: "trio" },
-        picture(images.original, request.resolution === "original" ? "Original, at its own size" : "Original, as the model sees it"),
-        picture(images.perturbation, `Perturbation, amplified ${figure(result.perturbation_scale)}×`),
-        picture(images.adversarial, "Adversarial"),
-      ),
-      el("div", { class: "two" }, bars("Before", result.before, result), bars("After", result.after, result)),
+      { class: "verdict" },
+      row(badge(job), el("h2", {}, change(job)), quiet(`${attackOf(request)} on ${request.model}: ${cost(result)}`)),
+      el("p", {}, [job.explanation, ...caveats].filter(Boolean).join(" ")),
     ),
-    el("div", { class: "card" }, el("div", { class: "two" }, el("div", {}, el("h3", {}, "Look closer"), lens(images)), el("div", {}, el("h3", {}, "How large is the change?"), facts(result)))),
-    el("div", { class: "card" }, el("div", { class: "row" }, downloadButtons(result.files)), copyable(curlLine(request, photoName))),
+    request.defence && attackers(job),
+    el(
+      "div",
+      { class: "trio" },
+      panel("original", request.resolution === "original" ? "Original, at its own size" : "Original, as the model sees it", [["original.png", "PNG"]]),
+      panel("perturbation", `Perturbation, ${amplified(result)}`, [["perturbation.png", "PNG"]]),
+      panel("adversarial", result.success ? "Adversarial" : "Last attempt", [["adversarial.png", "PNG"], ...(result.jpeg ? [["adversarial.jpg", "JPEG"]] : [])]),
+    ),
+    el("div", { class: "two" }, bars("Before", request.model, result.before, roles), bars("After", request.model, result.after, roles)),
+  );
+  return [
+    answer,
+    card(el("div", { class: "two" }, el("div", {}, el("h3", {}, "Look closer"), lens(result.images)), el("div", {}, el("h3", {}, "How large is the change?"), facts(result)))),
+    card(row(downloadButton(job, "figure.png", "The three pictures as one figure"), downloadButton(job, "perturbation.npy", "The exact perturbation, for NumPy")), copyableCurl(job)),
   ];
 }

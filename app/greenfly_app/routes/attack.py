@@ -19,7 +19,7 @@ from greenfly_app.context import Inline, Owner, Prefer, RetryKey, Service, TheSe
 from greenfly_app.openapi import form_body
 from greenfly_app.presentation import job_response
 from greenfly_app.problems import problem_response
-from greenfly_app.uploads import once_loaded, original_png, read_form
+from greenfly_app.uploads import as_sent, once_loaded, original_png, read_form
 from greenfly_app.waiting import WAIT_SECONDS, preferred_wait
 
 _PHOTO = {"image": "The photo: JPEG, PNG, WebP, AVIF, BMP, TIFF or GIF."}
@@ -47,7 +47,8 @@ async def attack(
         def resolve() -> tuple[AttackRequest, Preprocessing, Record]:
             describe = cache(service.registry.describe)
             resolved = resolve_attack(fields, describe, service.settings.max_gradients)
-            return resolved, describe(resolved.model).input, new_record("attack", owner, resolved, describe)
+            record = new_record("attack", owner, resolved, describe, **as_sent(upload, fields))
+            return resolved, describe(resolved.model).input, record
 
         resolved, spec, record = await once_loaded(resolve)
         png = await original_png(
@@ -73,7 +74,7 @@ async def predict(request: Request, service: TheService, owner: Owner) -> Respon
     if record.result:
         response = Response(Predictions.model_validate(record.result).model_dump_json(), media_type="application/json")
     else:
-        late = ProblemDetails.of(503, f"No worker answered within {WAIT_SECONDS} s; GET /readyz says why. Try again.")
+        late = ProblemDetails.of(503, f"No worker answered within {WAIT_SECONDS} s. Try again shortly.")
         response = problem_response(record.error or late)
     response.background = BackgroundTask(_forget, service, record.id)
     return response

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from greenfly.descriptions import ModelDescription
 from greenfly.errors import NotFound
 from greenfly.jobs.registry import LOADING, READY
+from greenfly.schemas.evaluation_requests import EvaluationFields
 from greenfly.schemas.fields import AttackDescription, describe_attacks, schemas_of
 from greenfly.schemas.requests import AttackFields
 from greenfly_app.context import Service, TheService
@@ -19,6 +20,7 @@ class ServedModel(ModelDescription):
     status: str = Field(description="`ready`, `loading` or `failed`.")
     speed_ups: list[str] | None = Field(description="Empty if the stock model runs; null until a worker has loaded it.")
     error: str | None = None
+    synonyms: dict[int, str] = Field(description="By index, a name of its own for each class that shares its name.")
 
 
 class UndescribedModel(BaseModel):
@@ -36,6 +38,7 @@ class Models(BaseModel):
 class Attacks(BaseModel):
     attacks: list[AttackDescription]
     fields: dict[str, dict[str, Any]] = Field(description="Those that every attack takes.")
+    evaluation_fields: dict[str, dict[str, Any]] = Field(description="Those that an evaluation adds.")
 
 
 @router.get("/models", response_model_exclude={"models": {"__all__": {"aliases"}}})
@@ -54,12 +57,15 @@ def get_model(name: str, service: TheService) -> ServedModel | UndescribedModel:
 @router.get("/attacks")
 def list_attacks() -> Attacks:
     """A model's own `defaults` replace these."""
-    return Attacks(attacks=describe_attacks(), fields=schemas_of(AttackFields))
+    return Attacks(
+        attacks=describe_attacks(), fields=schemas_of(AttackFields), evaluation_fields=schemas_of(EvaluationFields)
+    )
 
 
 def _served(service: Service, name: str, state: str) -> ServedModel | UndescribedModel:
     status, error = (state, None) if state in (READY, LOADING) else ("failed", state)
     if description := service.registry.last_description(name):
         speed_ups = service.registry.speed_ups().get(name)
-        return ServedModel(**description.model_dump(), status=status, error=error, speed_ups=speed_ups)
+        about = {"status": status, "error": error, "speed_ups": speed_ups, "synonyms": description.unique_names}
+        return ServedModel(**description.model_dump() | about)
     return UndescribedModel(name=name, status=status, error=error)

@@ -2,14 +2,13 @@
 
 import io
 from functools import cache
-from pathlib import PureWindowsPath
 
 from fastapi import APIRouter, Depends, Request, Response
 
 from greenfly.datasets.files import Archive
 from greenfly.datasets.idx import unpacked
 from greenfly.datasets.manifest import DATASET, MANIFEST, make_manifest
-from greenfly.errors import InvalidInput, as_unicode
+from greenfly.errors import InvalidInput
 from greenfly.jobs.kinds import new_record
 from greenfly.jobs.record import Record, tier_of
 from greenfly.jobs.submissions import submit
@@ -19,7 +18,7 @@ from greenfly.schemas.replies import Job, Progress
 from greenfly_app.context import Owner, Prefer, RetryKey, TheService, refuse_fields_in_query
 from greenfly_app.openapi import form_body
 from greenfly_app.presentation import job_response
-from greenfly_app.uploads import once_loaded, read_form
+from greenfly_app.uploads import as_sent, once_loaded, read_form
 from greenfly_app.waiting import WAIT_SECONDS, preferred_wait
 
 _FILES = {
@@ -51,11 +50,12 @@ async def evaluate(
             resolved = resolve_evaluation(fields, describe, service.settings.max_gradients)
             model = describe(resolved.model)
             manifest = make_manifest(unpacked(Archive(file, service.settings)), model, resolved, labels)
-            manifest.name = as_unicode(PureWindowsPath(upload.filename or "").name)[:200]
-            size = {"progress": Progress(total=len(manifest.images)), "shards": manifest.shard_count}
-            size["shard_tier"] = tier_of(manifest.shard_cost(model, resolved))
+            about = as_sent(upload, fields)
+            manifest.name = about["name"]
+            about |= {"progress": Progress(total=len(manifest.images)), "shards": manifest.shard_count}
+            about["shard_tier"] = tier_of(manifest.shard_cost(model, resolved))
             inputs = {DATASET: file, MANIFEST: io.BytesIO(manifest.model_dump_json().encode())}
-            return submit(service.jobs, new_record("evaluation", owner, resolved, describe, **size), inputs, key)
+            return submit(service.jobs, new_record("evaluation", owner, resolved, describe, **about), inputs, key)
 
         record = await once_loaded(queue, service.dataset_readers)
     record = await service.waiters.until_ended(record, preferred_wait(prefer, WAIT_SECONDS))

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Path, Query, Response
 from fastapi.responses import StreamingResponse
 
 from greenfly.schemas.replies import Job, JobPage
@@ -70,10 +70,12 @@ def delete_job(record: OwnJob, service: TheService) -> None:
 
 
 @router.get(
-    "/{job_id}/{name}.{extension}",
+    "/{job_id}/{file}",
     response_class=Response,
     responses={200: {"content": {media_type: {} for media_type in MEDIA_TYPES.values()}}},
 )
-async def get_file(record: OwnJob, name: str, extension: str, service: TheService) -> Response:
-    """One of the files that the job's result lists."""
-    return await file_response(record, f"{name}.{extension}", service)
+async def get_file(
+    record: OwnJob, file: Annotated[str, Path(description="Its name, such as adversarial.png.")], service: TheService
+) -> Response:
+    """One of the files that the job's result lists. Every attack also has original.png and thumbnail.jpg."""
+    return await file_response(record, file, service)

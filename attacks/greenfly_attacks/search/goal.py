@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-SUCCESS_MARGIN = 0.001
+from greenfly.schemas.replies import SUCCESS_MARGIN
+
 # Attacks aim a little further, as float32 logits vary in their last digits with the batch size.
 SEARCH_MARGIN = 2 * SUCCESS_MARGIN
 

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from greenfly_attacks.search.goal import SEARCH_MARGIN, SUCCESS_MARGIN, Goal
+from greenfly.schemas.replies import SUCCESS_MARGIN
+from greenfly_attacks.search.goal import SEARCH_MARGIN, Goal
 from greenfly_attacks.search.model_access import ModelAccess, Outputs
 from greenfly_attacks.search.passes import Pass
 

@@ -1,9 +1,12 @@
-"""Files that matplotlib ships, found without the half second that it takes to import."""
+"""Files that other packages ship, found without the time that they take to import."""
 
 from importlib.metadata import distribution
 from pathlib import Path
 
-_DATA = Path(str(distribution("matplotlib").locate_file("matplotlib/mpl-data")))
 
-FONT = _DATA / "fonts" / "ttf" / "DejaVuSans.ttf"
-SAMPLE_PHOTO = _DATA / "sample_data" / "grace_hopper.jpg"
+def shipped_with(package: str, path: str) -> Path:
+    return Path(str(distribution(package).locate_file(path)))
+
+
+FONT = shipped_with("matplotlib", "matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf")
+SAMPLE_PHOTO = shipped_with("matplotlib", "matplotlib/mpl-data/sample_data/grace_hopper.jpg")

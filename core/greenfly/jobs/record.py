@@ -32,6 +32,8 @@ class Record(BaseModel):
     kind: str  # One of `kinds.KINDS`.
     owner: str
     request: dict[str, Any]
+    name: str | None = None  # The upload's.
+    sent: dict[str, str] | None = None  # The fields before defaults were filled in.
     tier: int
     batch_key: str | None = None  # Jobs with the same key can run as one batch.
     retry_key: str | None = None

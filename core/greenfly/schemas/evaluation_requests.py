@@ -45,7 +45,7 @@ class EvaluationFields(PredictFields):
     )
     first_label: int | None = Field(default=None, ge=0, le=1, description="1 if the labels' indices start at 1.")
     unlabelled: Annotated[bool | None, AnyCase] = Field(
-        default=None, description="true lets the model's own predictions stand in if no labels can be used."
+        default=None, description="Whether the model's own predictions stand in if no labels can be used."
     )
     gate: Annotated[bool | None, AnyCase] = Field(
         default=None, description="true adds `auto` at each threat, and stops on skipped or unlabelled images."

@@ -4,13 +4,14 @@ from datetime import datetime
 from http import HTTPStatus
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from greenfly.errors import GreenflyError
 from greenfly.schemas.evaluation_results import EvaluationResult
 
 Status = Literal["queued", "running", "done", "failed", "cancelled"]
 ENDED = ("done", "failed", "cancelled")
+SUCCESS_MARGIN = 0.001  # In logits.
 ORIGINAL, ADVERSARIAL, ADVERSARIAL_JPEG = "original.png", "adversarial.png", "adversarial.jpg"
 ATTACK_FILES = (ORIGINAL, ADVERSARIAL, ADVERSARIAL_JPEG, "perturbation.png", "perturbation.npy", "figure.png")
 
@@ -89,6 +90,7 @@ class AttackResult(BaseModel):
     )
     before: list[Prediction]
     after: list[Prediction]
+    target: Prediction | None = Field(default=None, description="The class aimed at, with its probability afterwards.")
     norms: Norms
     psnr: float | None = Field(description="In decibels; null when the images are equal.")
     ssim: float
@@ -100,8 +102,8 @@ class AttackResult(BaseModel):
     unaware: Unaware | None = None
     transfers: list[Transfer] = []
     jpeg: Jpeg | None = None
-    images: dict[str, str] | None = Field(default=None, exclude_if=lambda images: images is None)
     files: dict[str, str] = {}
+    images: dict[str, str] | None = Field(default=None, exclude_if=lambda images: images is None)
 
     @property
     def file_names(self) -> tuple[str, ...]:
@@ -109,8 +111,37 @@ class AttackResult(BaseModel):
 
     @property
     def outcome(self) -> str:
-        outcome = "already adversarial" if self.already_adversarial else "fooled" if self.success else "not fooled"
-        return f"{outcome}, confidence missed" if self.success and self.confidence_reached is False else outcome
+        return self._verdict()[0]
+
+    @property
+    def explanation(self) -> str:
+        return self._verdict()[1]
+
+    def _verdict(self) -> tuple[str, str]:
+        was, now = self._name(self.before[0]), self._name(self.after[0])
+        if self.already_adversarial:
+            if self.target:
+                return "already the target", f"The model sees {was} already, so nothing was changed."
+            return "already adversarial", f"The model sees {was} already, not the true class. Nothing was changed."
+        if self.success:
+            outcome = "fooled, confidence missed" if self.confidence_reached is False else "fooled"
+            if was == now:  # As a random defence's average can be.
+                return outcome, f"The model is wrong in at least half of the draws, though {was} leads on average."
+            return outcome, f"The model saw {was}, and now sees {'the target, ' if self.target else ''}{now}."
+        if self.jpeg and self.margin >= SUCCESS_MARGIN:
+            seen = self._name(self.jpeg.after[0])
+            return "only the PNG fools it", f"The model sees {now} in the PNG, but {seen} in the JPEG."
+        if self.target and self.target.index != self.after[0].index:
+            instead = f"the model still sees {was}" if was == now else f"reached {now}"
+            return "missed the target", f"The attack missed {self._name(self.target)}, and {instead}."
+        if was == now:
+            return "not fooled", f"The model still sees {was}."
+        return "not fooled", f"The top class went from {was} to {now}, but that falls short of the attack's goal."
+
+    def _name(self, named: Prediction) -> str:
+        others = (*self.before, *self.after, self.target or named)
+        shared = any(other.label == named.label and other.index != named.index for other in others)
+        return f"{named.label} (class {named.index})" if shared else named.label
 
 
 class Progress(BaseModel):
@@ -121,13 +152,25 @@ class Progress(BaseModel):
 class Job(BaseModel):
     id: str
     status: Status
+    outcome: str | None = Field(default=None, description="How an attack ended, in a few words for people.")
+    explanation: str | None = Field(default=None, description="The result in a sentence or two, for people.")
+    name: str | None = Field(default=None, description="The uploaded file's name.")
     progress: Progress
     created_at: datetime
     expires_at: datetime | None = Field(description="When the job and its files go; null until it has ended.")
     request: dict[str, Any]
+    sent: dict[str, str] | None = Field(default=None, description="The fields as they were sent, without defaults.")
     notice: str | None = Field(default=None, description="Why no running worker can take the job, if none can.")
     result: AttackResult | EvaluationResult | None = None
     error: ProblemDetails | None = None
+
+    @model_validator(mode="after")
+    def _explain(self) -> Self:
+        if isinstance(self.result, AttackResult):
+            self.outcome, self.explanation = self.result.outcome, self.result.explanation
+        elif self.result:
+            self.explanation = " ".join(self.result.sentences())
+        return self
 
 
 class JobPage(BaseModel):

@@ -1,0 +1,138 @@
+/** The form for one photo. */
+import { getFile, post } from "./api.js";
+import { attackNamed, catalogue, defaultsOf, modelNamed } from "./catalogue.js";
+import { $, button, el, fill, quiet, showBlob } from "./dom.js";
+import { addSuggestions, control, setApplies, setOptions, showModels, showNorms, tick, ticked } from "./fields.js";
+import { JobForm, refusal } from "./form.js";
+import { samplesFor } from "./samples.js";
+import { NORMS, percent, size } from "./words.js";
+
+const PLACED = ["model", "attack", "target", "epsilon", "norm"];
+const unplaced = (schemas) => Object.entries(schemas).filter(([name]) => !PLACED.includes(name));
+const model = () => modelNamed($("#model").value);
+const chosenAttacks = () => [$("#attack").value, ...ticked($("#compare"))].map(attackNamed);
+const takesBudget = (attack) => "epsilon" in attack.parameters;
+const defaults = (attack) => defaultsOf(attack, model(), $("#norm:enabled")?.value, Boolean($("#target").value));
+
+let form;
+let photo = null;
+let predicting = new AbortController();
+
+/** The chosen photo and the model's top classes for it, if it has answered. It sends "change". */
+export const preview = Object.assign(new EventTarget(), { predictions: null });
+
+function refresh() {
+  const attack = attackNamed($("#attack").value);
+  $("#model-summary").textContent = model().error ?? model().summary ?? "It is still loading.";
+  $("#attack-summary").textContent = attack.summary;
+  for (const input of $("#compare").querySelectorAll("input")) input.parentElement.hidden = input.disabled = input.value === attack.name;
+  showNorms($("#norm"), attack.parameters.norm.enum, defaultsOf(attack, model()).norm);
+  const budgeted = chosenAttacks().find(takesBudget);
+  setApplies($("#epsilon").parentElement, budgeted);
+  if (budgeted) $("#epsilon").placeholder = size(defaults(budgeted).epsilon, defaults(budgeted).norm);
+  for (const group of $("#parameters").querySelectorAll("fieldset")) setApplies(group, group.dataset.attack === attack.name);
+  const inputs = $("#parameters").querySelectorAll("input:enabled");
+  for (const input of inputs) input.placeholder = defaults(attack)[input.name] ?? "automatic";
+  $("#parameters").hidden = !inputs.length;
+}
+
+/** The other attacks get the first one's budget, so that the comparison is fair. */
+function requestsFor(fields) {
+  const [first, ...others] = chosenAttacks();
+  const budgeted = chosenAttacks().find(takesBudget);
+  const budget = budgeted && { epsilon: fields.epsilon ?? $("#epsilon").placeholder, norm: defaults(budgeted).norm };
+  const shared = Object.fromEntries(Object.entries(fields).filter(([name]) => name in catalogue.fields));
+  const beside = others.map((attack) => {
+    const norms = attack.parameters.norm.enum;
+    if (!takesBudget(attack)) return { ...shared, attack: attack.name, norm: norms.includes(fields.norm) && fields.norm };
+    if (!norms.includes(budget.norm)) throw refusal("norm", `${attack.name} has no ${NORMS[budget.norm]} budget, so it cannot share this one.`);
+    return { ...shared, attack: attack.name, ...budget };
+  });
+  return [{ ...fields, epsilon: takesBudget(first) && fields.epsilon }, ...beside];
+}
+
+async function start(fields) {
+  if (!photo) throw refusal("image", "Choose a photo first.");
+  const jobs = [];
+  try {
+    for (const request of requestsFor(fields)) jobs.push(await post("/attack", { image: photo, ...request }));
+  } catch (error) {
+    for (const { id } of jobs) post(`/jobs/${id}/cancel`, {}); // Or they would run twice once the field is mended.
+    throw error;
+  }
+  return jobs.map(({ id }) => id);
+}
+
+async function predict() {
+  predicting.abort();
+  const { signal } = (predicting = new AbortController());
+  const show = (predictions, words) => {
+    $("#prediction").textContent = words;
+    Object.assign(preview, { predictions, model: model(), source: $("#preview").src }).dispatchEvent(new Event("change"));
+  };
+  if (!photo) return;
+  show(null, "Asking the model…");
+  try {
+    const { model, defence, bit_depth } = form.fields;
+    const { predictions } = await post("/predict", { image: photo, model, defence, bit_depth }, { signal });
+    show(predictions, `The model sees ${predictions[0].label}, ${percent(predictions[0].probability)}`);
+  } catch (error) {
+    if (signal.aborted) return;
+    show(null, "");
+    if (error.status < 500) form.showError(error);
+  }
+}
+
+async function showSamples() {
+  const asked = model();
+  fill($("#samples"));
+  const files = asked.status === "ready" ? await samplesFor(asked).catch(() => []) : [];
+  if (asked !== model()) return;
+  const offer = (file) => button(`Try a sample: ${file.name.split(".")[0]}`, () => usePhoto(file), { class: "link" });
+  const few = asked.classes?.length <= 12 && quiet(`It knows ${asked.classes.join(", ")}.`);
+  fill($("#samples"), files.length ? files.map(offer) : few);
+}
+
+function showPhoto(file, name = file.name) {
+  photo = new File([file], name, { type: file.type });
+  showBlob($("#preview"), photo);
+  $("#photo-name").textContent = name;
+  predict();
+}
+
+export function usePhoto(file) {
+  if (photo) $("#field-label").value = ""; // It was the last photo's.
+  form.noteEdit("image");
+  showPhoto(file);
+  location.hash = "#/";
+}
+
+/** Fills the form from the first of these jobs, with the rest as its comparison. */
+export async function adoptAttacks([job, ...others], address) {
+  const budget = [job, ...others].find((each) => "epsilon" in each.request);
+  tick($("#compare"), others.map((each) => each.request.attack));
+  form.adopt({ epsilon: budget?.sent?.epsilon, ...(job.sent ?? job.request), model: job.request.model, attack: job.request.attack }, address);
+  showSamples();
+  const original = await getFile(job, "original.png");
+  if (form.shows === address) showPhoto(original, job.name || "original.png");
+}
+
+export function buildPhotoForm() {
+  showModels($("#model"));
+  setOptions($("#attack"), catalogue.attacks.map(({ name }) => [name]));
+  for (const { name, parameters } of catalogue.attacks) {
+    $("#parameters").append(el("fieldset", { class: "pairs", "data-attack": name }, unplaced(parameters).map((each) => control(name, ...each))));
+    $("#compare").append(el("label", {}, el("input", { type: "checkbox", id: `compare-${name}`, value: name }), ` ${name}`));
+  }
+  fill($("#shared"), unplaced(catalogue.fields).map((each) => control("field", ...each)));
+  addSuggestions($("#target"));
+  form = new JobForm($("#photo-form"), refresh, start);
+
+  const modelChanged = () => (showSamples(), predict());
+  catalogue.addEventListener("change", () => (showModels($("#model")), refresh(), modelChanged()));
+  $("#model").addEventListener("change", modelChanged);
+  for (const input of [$("#field-defence"), $("#field-bit_depth")]) input.addEventListener("change", predict);
+  for (const type of ["load", "error"]) $("#preview").addEventListener(type, ({ target }) => (target.hidden = type === "error"));
+  showSamples();
+  return form;
+}
