@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import (
+    decision,
     defaults,
     delivery,
     equal,
@@ -20,6 +21,7 @@ from benchmarks import (
     rounding,
     service,
     strongest,
+    transfer,
 )
 from benchmarks.bench import Bench
 from benchmarks.output import OUTPUT, option_parser, publish
@@ -36,6 +38,8 @@ SECTIONS = {
     "equal": equal.run,
     "strongest": strongest.run,
     "norms": strongest.run_norms,
+    "transfer": transfer.run,
+    "decision": decision.run,
     "delivery": delivery.run,
     "defaults": defaults.run,
     "interfaces": interfaces.run,

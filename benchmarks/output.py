@@ -22,11 +22,19 @@ def cell(value):
 
 
 def publish(page, name, machine, table):
-    """Returns `page` with the block of this `name` holding `table` for this `machine`, beside those for others."""
+    """Returns `page` with the block of this `name` holding `table` for this `machine`, beside those for others.
+
+    Rows for the models that `table` leaves out stay, so that a long section can be run a model at a time.
+    """
     block = re.search(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", page, re.DOTALL)
     if not block:
         return page
-    tables = dict(re.findall(r"^On ([^\n]+):\n\n((?:\|[^\n]*\n)+)", block[0], re.MULTILINE)) | {machine: table}
+    tables = dict(re.findall(r"^On ([^\n]+):\n\n((?:\|[^\n]*\n)+)", block[0], re.MULTILINE))
+    old, new = tables.get(machine, "").splitlines(keepends=True), table.splitlines(keepends=True)
+    if old[:1] == new[:1] and new[0].startswith("| model |"):
+        measured = {row.split("|")[1] for row in new}
+        new[2:2] = [row for row in old if row.split("|")[1] not in measured]
+    tables[machine] = "".join(new)
     text = "".join(f"\nOn {each}:\n\n{rows}" for each, rows in tables.items())
     return f"{page[: block.start()]}{text}\n{page[block.end() :]}"
 

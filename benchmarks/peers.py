@@ -8,6 +8,7 @@ sys.modules["visdom"] = MagicMock()  # adversarial-library imports it only to pl
 import foolbox  # noqa: E402
 import numpy as np  # noqa: E402
 import torch  # noqa: E402
+import torchattack  # noqa: E402
 import torchattacks  # noqa: E402
 from adv_lib import attacks as adv_lib  # noqa: E402
 from art.attacks import evasion  # noqa: E402
@@ -41,6 +42,13 @@ def with_torchattacks(name, **options):
         if targeted:
             built.set_mode_targeted_by_label(quiet=True)
         return built(images, classes)
+
+    return attack
+
+
+def with_torchattack(name, **options):
+    def attack(model, images, classes, targeted):
+        return getattr(torchattack, name)(model, None, images.device, targeted=targeted, **options)(images, classes)
 
     return attack
 

@@ -7,11 +7,18 @@ from benchmarks.photos import as_batch, as_pngs
 from benchmarks.ratios import alternate, sooner
 from greenfly_attacks import attack
 
-IMAGES = {"mnist_linf": 500, "mnist_cnn_robust": 500, "mnist_masked": 500, "flower_cnn_robust": 100}
+IMAGES = {
+    "mnist_linf": 500,
+    "mnist_cnn_robust": 500,
+    "mnist_masked": 500,
+    "cifar10_cnn_robust": 500,
+    "flower_cnn_robust": 100,
+}
 BUDGETS = {  # Levels in L∞, and L2.
     "mnist_linf": (76, 2.0),
     "mnist_cnn_robust": (40, 2.0),
     "mnist_masked": (26, 1.5),
+    "cifar10_cnn_robust": (8, 0.5),
     "flower_cnn_robust": (8, 3.0),
 }
 HEADER = ["model", "threat", "images", "AutoAttack leaves", "`auto` leaves", "only it fooled", "only we"]

@@ -100,7 +100,11 @@ def _memory(bench, photos):
                 time.sleep(0.02)
             return peak / 2**20
 
-        peaks = [peak_while(stack.submit(photos.pngs[0], attack=name, **SHORT.get(name, {})), 60) for name in ATTACKS]
+        peaks = [
+            peak_while(stack.submit(photos.pngs[0], attack=name, **SHORT.get(name, {})), 60)
+            for name in ATTACKS
+            if name != "transfer"
+        ]
         yield "worker memory, one photo, the hungriest attack: MB", max(peaks)
         for job_id in [stack.submit(photos.pngs[0], attack="ddn", steps=5) for _ in range(9)]:
             stack.job(job_id, wait=60)  # So that the worker has held a full batch at both depths.

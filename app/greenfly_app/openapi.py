@@ -6,14 +6,15 @@ from fastapi import FastAPI
 
 from greenfly.schemas.fields import FormField
 
-_LEADING = ["model", "attack", "attacks", "target", "epsilon"]  # The page folds the other fields away.
+# The page folds all but the first five away.
+_LEADING = ["image", "dataset", "labels", "model", "attack", "attacks", "epsilon", "target"]
 
 
 def form_body(files: dict[str, str], fields: list[FormField]) -> dict[str, Any]:
     """Only the first file is required. Fields start empty, or Swagger UI would send placeholders."""
-    fields = sorted(fields, key=lambda each: _LEADING.index(each.name) if each.name in _LEADING else len(_LEADING))
     properties = {name: {"type": "string", "format": "binary", "description": words} for name, words in files.items()}
     properties |= {each.name: {"type": "string", "default": "", "description": each.help} for each in fields}
+    properties = {name: properties[name] for name in _LEADING if name in properties} | properties
     schema = {"type": "object", "required": list(files)[:1], "properties": properties, "additionalProperties": False}
     return {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": schema}}}}
 

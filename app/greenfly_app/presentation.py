@@ -33,9 +33,13 @@ MEDIA_TYPES = {
 }
 
 
+def _inputs(record: Record) -> list[str]:
+    return [ORIGINAL, *(f"{field}.png" for field in record.attached)] if record.kind == "attack" else []
+
+
 def _path(record: Record, name: str) -> str:
     """The input belongs to the job, and the rest to the try that made them."""
-    return f"{record.id if name == ORIGINAL else record.output_folder}/{name}"
+    return f"{record.id if name in _inputs(record) else record.output_folder}/{name}"
 
 
 def _artifacts(record: Record, result: AttackResult, service: Service) -> Artifacts:
@@ -54,6 +58,7 @@ def present(record: Record, service: Service, inline: bool = False) -> Job:
         name=record.name,
         request=record.request,
         sent=record.sent,
+        attached=record.attached,
         notice=None if record.ended else record.notice,
         result=schema.model_validate(record.result) if schema and record.result else None,
         error=record.error,
@@ -83,7 +88,7 @@ async def file_response(record: Record, name: str, service: Service) -> Response
     """Returns one of the files that the job's result lists, or an attack's photo."""
     result, extension = present(record, service).result, name.rpartition(".")[2]
     names = result.file_names if result else ()
-    if name not in (*names, *(ORIGINAL, _THUMBNAIL) * (record.kind == "attack")):
+    if name not in (*names, *_inputs(record), *[_THUMBNAIL] * (record.kind == "attack")):
         raise NotFound(
             f"This job's files are {', '.join(names)}." if names else f"The job is {record.status}, so it has no files."
         )
@@ -94,7 +99,7 @@ async def file_response(record: Record, name: str, service: Service) -> Response
         assert isinstance(result, AttackResult)
         return _artifacts(record, result, service).file(name)
 
-    if record.kind == "attack" and name not in (ORIGINAL, ADVERSARIAL, ADVERSARIAL_JPEG):
+    if record.kind == "attack" and name not in (*_inputs(record), ADVERSARIAL, ADVERSARIAL_JPEG):
         response = await _made(drawn, MEDIA_TYPES[extension], service, _is_full_size(record))
     else:
         response = _streamed(await to_thread.run_sync(service.files.open, _path(record, name)), MEDIA_TYPES[extension])

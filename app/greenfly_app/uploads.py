@@ -3,7 +3,7 @@
 import asyncio
 import io
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
 from contextlib import asynccontextmanager
 from pathlib import PureWindowsPath
 from typing import IO, Any, TypeVar
@@ -15,10 +15,12 @@ from starlette.datastructures import UploadFile
 from greenfly.descriptions import Preprocessing
 from greenfly.errors import InvalidInput, TooLarge, as_unicode
 from greenfly.file_store import explain_disk_errors
+from greenfly.imaging.attachments import read_attachments
 from greenfly.imaging.photos import read_original
 from greenfly.imaging.pixels import check_jpeg_size, encode_png
 from greenfly.jobs.registry import ModelStillLoading
-from greenfly.schemas.requests import tidy_fields
+from greenfly.schemas.replies import ORIGINAL
+from greenfly.schemas.requests import AttackRequest, PredictFields, tidy_fields
 from greenfly.settings import MEGABYTE
 from greenfly_app.context import Service
 
@@ -31,8 +33,9 @@ Resolved = TypeVar("Resolved")
 
 @asynccontextmanager
 async def read_form(
-    request: Request, file_field: str, optional_file: str | None = None
-) -> AsyncIterator[tuple[UploadFile, dict[str, Any]]]:
+    request: Request, file_field: str, optional_files: Collection[str] = ()
+) -> AsyncIterator[tuple[UploadFile, dict[str, Any], dict[str, IO[bytes]]]]:
+    """Gives the file that is required, the text fields, and those of the `optional_files` that came."""
     with explain_disk_errors():
         form = await request.form(max_files=8, max_fields=100)
     try:
@@ -46,13 +49,16 @@ async def read_form(
                 f"{file_field} {problem}. Send it as a file in a multipart form: curl -F {file_field}=@FILE.",
                 file_field,
             )
-        if optional_file and isinstance(extra := fields.get(optional_file), UploadFile):
+        extras = {name: fields.pop(name) for name in optional_files if name in fields}
+        for name, extra in extras.items():
+            if not isinstance(extra, UploadFile):
+                raise InvalidInput(f"{name} came as text. Send it as a file: curl -F {name}=@FILE.", name)
             if (extra.size or 0) > _MAX_EXTRA_FILE_MB * MEGABYTE:
-                raise TooLarge(f"{optional_file} is over the limit of {_MAX_EXTRA_FILE_MB} MB.", optional_file)
-            fields[optional_file] = await extra.read()
-        if name := next((name for name, value in fields.items() if isinstance(value, UploadFile)), None):
-            raise InvalidInput(f"{name[:80]} came as a file, but only {file_field} can be one.", name[:80])
-        yield upload, fields
+                raise TooLarge(f"{name} is over the limit of {_MAX_EXTRA_FILE_MB} MB.", name)
+        if stray := next((name[:80] for name, value in fields.items() if isinstance(value, UploadFile)), None):
+            files = " and ".join([file_field, *optional_files])
+            raise InvalidInput(f"{stray} came as a file, but only {files} can be one.", stray)
+        yield upload, fields, {name: extra.file for name, extra in extras.items()}
     finally:
         await form.close()
 
@@ -76,18 +82,23 @@ async def once_loaded(resolve: Callable[[], Resolved], limiter: CapacityLimiter 
         await asyncio.sleep(0.2)
 
 
-async def original_png(
+async def stored_images(
     service: Service,
     file: IO[bytes],
     spec: Preprocessing,
-    bit_depth: int | None,
-    full_size: bool = False,
-    as_jpeg: bool = False,
-) -> IO[bytes]:
-    def decode() -> IO[bytes]:
-        pixels = read_original(file, spec, service.settings, full_size, bit_depth)
-        if as_jpeg:
-            check_jpeg_size(pixels)
-        return io.BytesIO(encode_png(pixels))
+    request: AttackRequest | PredictFields,
+    attached: Mapping[str, IO[bytes]],
+) -> dict[str, IO[bytes]]:
+    """Returns the PNGs that the worker will read, by name."""
+
+    def decode() -> dict[str, IO[bytes]]:
+        full_size = isinstance(request, AttackRequest) and request.full_size
+        images = {ORIGINAL: (original := read_original(file, spec, service.settings, full_size, request.bit_depth))}
+        if isinstance(request, AttackRequest):
+            if request.survive:
+                check_jpeg_size(original)
+            attachments = read_attachments(attached, request, original, spec, service.settings)
+            images |= {f"{field}.png": pixels for field, pixels in attachments.items()}
+        return {name: io.BytesIO(encode_png(pixels)) for name, pixels in images.items()}
 
     return await to_thread.run_sync(decode, limiter=service.decoders)

@@ -8,7 +8,23 @@ from torch import Tensor
 
 from greenfly.schemas import parameters as schemas
 from greenfly_attacks.custom import CustomAttack
-from greenfly_attacks.methods import apgd, auto, cw, ddn, deepfool, fgsm, fmn, jsma, lattice, pgd, sigma_zero, square
+from greenfly_attacks.methods import (
+    apgd,
+    auto,
+    black_box,
+    cw,
+    ddn,
+    decision,
+    deepfool,
+    fgsm,
+    fmn,
+    jsma,
+    lattice,
+    pgd,
+    sigma_zero,
+    square,
+    transfer,
+)
 from greenfly_attacks.quantise import quantise
 from greenfly_attacks.search.state import Search, Unrounded
 from greenfly_attacks.steps import Run, Steps
@@ -27,6 +43,9 @@ METHODS: dict[type[schemas.Parameters], Callable[[Search, Any], Steps[Tensor | U
     schemas.Auto: auto.auto,
     schemas.Fmn: fmn.fmn,
     schemas.SigmaZero: sigma_zero.sigma_zero,
+    schemas.Transfer: transfer.transfer,
+    schemas.Decision: decision.decision,
+    schemas.BlackBox: black_box.black_box,
 }
 
 

@@ -12,7 +12,10 @@ from torch import Tensor
 
 from greenfly.descriptions import Preprocessing
 from greenfly.errors import InvalidInput
-from greenfly.schemas.parameters import DEFAULT_ATTACK, Parameters
+from greenfly.imaging.attachments import check_attachments
+from greenfly.imaging.pixels import Pixels
+from greenfly.schemas.fields import TARGET_IMAGE
+from greenfly.schemas.parameters import DEFAULT_ATTACK, Parameters, Transfer
 from greenfly.schemas.replies import ADVERSARIAL_JPEG, Norms
 from greenfly.schemas.requests import (
     LEAST_LIKELY,
@@ -25,7 +28,8 @@ from greenfly.schemas.requests import (
 from greenfly_attacks.arrays import Images, as_levels, as_tensor, in_the_form_of
 from greenfly_attacks.pipeline import run_attack
 from greenfly_attacks.steps import run_to_end
-from greenfly_models.sources.module import Model, borrowed
+from greenfly_models.batch_size import batch_size_for
+from greenfly_models.sources.module import Model, borrowed, borrowed_surrogates
 
 Classes = int | Sequence[int] | Images
 
@@ -42,6 +46,7 @@ class Examples:
     after: Tensor
     norms: dict[str, Tensor]  # l0, l1, l2 and linf, from the input rounded to 8 bits.
     gradients: Tensor
+    queries: Tensor  # Images that the model was shown for each, not counting the checks of the model itself.
     jpegs: list[bytes]  # The JPEG files, with `survive`.
 
 
@@ -57,6 +62,9 @@ def attack(
     survive: str | None = None,
     preprocessing: Preprocessing | None = None,
     perturb_misclassified: bool = False,
+    surrogates: Model | Sequence[Model] = (),
+    target_images: Images | None = None,
+    class_count: int | None = None,
     **parameters: Any,
 ) -> Examples:
     """Finds an 8-bit adversarial example for each image, and verifies it. Wrong input raises `GreenflyError`.
@@ -74,14 +82,13 @@ def attack(
         survive: With "jpeg:75", each example must also fool the model as a JPEG of that quality.
         preprocessing: The model's resize and crop. With it, the images keep their own size.
         perturb_misclassified: Also attacks the images that are adversarial already, as adversarial training needs.
+        surrogates: For `transfer`, modules that take the same images and have the same classes as `model`.
+        target_images: For a targeted `decision`, an image of its target for each of the `images`, given likewise.
+        class_count: For a model that gives only labels. The default is 1,000, which does for any number up to that.
         **parameters: The named attack's own, such as epsilon="4/255" or steps=20.
     """
-    if isinstance(attack, str):
-        attack = resolve_parameters(attack.strip().lower(), tidy_fields(parameters.items()), targets is not None, {})
-    elif parameters or not isinstance(attack, Parameters):
+    if not (isinstance(attack, str) or (isinstance(attack, Parameters) and not parameters)):
         raise InvalidInput("Give an attack's name and its parameters, or an instance of your own that holds them.")
-    if perturb_misclassified and attack.kind != "budget":
-        raise InvalidInput(f"{attack.name} has no budget to spend on misclassified images. Use one such as pgd.")
     if not isinstance(preprocessing, Preprocessing | None):
         raise InvalidInput("preprocessing should be a greenfly.descriptions.Preprocessing.")
     fields = validate(AttackFields, {"defence": defence, "seed": seed, "survive": survive})
@@ -94,12 +101,25 @@ def attack(
     shared = fields.model_dump(include={"defence", "seed", "survive"}) | {
         "perturb_misclassified": perturb_misclassified
     }
-    request = AttackRequest(model="", parameters=attack, resolution="original" if preprocessing else "model", **shared)
-    goals = zip(_each(labels, count, "labels"), _each(targets, count, "targets"), strict=True)
-    requests = [request.model_copy(update={"label": label, "target": target}) for label, target in goals]
+    goals = list(zip(_each(labels, count, "labels"), _each(targets, count, "targets"), strict=True))
+    attached = [{TARGET_IMAGE: each} for each in _like(pixels, target_images)]
+    takes = preprocessing or (channels, height, width)
 
-    with borrowed(model, preprocessing or (channels, height, width), like=batch) as classifier:
-        results = run_to_end(run_attack(classifier, requests, list(pixels)))
+    with (
+        borrowed(model, takes, batch, classes=class_count) as classifier,
+        borrowed_surrogates(surrogates, classifier, takes) as others,
+    ):
+        if not isinstance(attack, Parameters):
+            given = tidy_fields([*parameters.items(), ("surrogates", ",".join(others))])
+            attack = resolve_parameters(attack.strip().lower(), given, targets is not None, {})
+        _check_use(attack, perturb_misclassified, bool(others))
+        request = AttackRequest(
+            model="", parameters=attack, resolution="original" if preprocessing else "model", **shared
+        )
+        requests = [request.model_copy(update={"label": label, "target": target}) for label, target in goals]
+        check_attachments(requests[0], attached[0] if attached else ())
+        classifier.batch_size = max(count, batch_size_for(classifier, batch[:1], "scores"))  # For shared queries.
+        results = run_to_end(run_attack(classifier, requests, list(pixels), others.__getitem__, attached))
 
     def column(name: str, dtype: torch.dtype | None = None) -> Tensor:
         return torch.tensor(list(map(attrgetter(name), results)), dtype=dtype)
@@ -113,8 +133,26 @@ def attack(
         after=torch.stack([each.after[0] for each in results]),
         norms={norm: column(f"norms.{norm}", torch.float64) for norm in Norms.model_fields},
         gradients=column("gradients"),
+        queries=column("queries"),
         jpegs=[each.files[ADVERSARIAL_JPEG] for each in results if fields.survive],
     )
+
+
+def _check_use(attack: Parameters, perturb_misclassified: bool, has_surrogates: bool) -> None:
+    if perturb_misclassified and attack.kind != "budget":
+        raise InvalidInput(f"{attack.name} has no budget to spend on misclassified images. Use one such as pgd.")
+    if isinstance(attack, Transfer) and not has_surrogates:
+        raise InvalidInput("transfer needs surrogates: one or more modules that give gradients.")
+
+
+def _like(pixels: Pixels, images: Images | None) -> list[Pixels]:
+    """Returns one of `images` for each row of `pixels`. A single one does for all."""
+    if images is None:
+        return []
+    others = as_levels(as_tensor(images))
+    if others.shape[1:] != pixels.shape[1:] or len(others) not in (1, len(pixels)):
+        raise InvalidInput("target_images should be shaped like images, or be a batch of one such image.")
+    return list(others) * (len(pixels) // len(others))
 
 
 def _each(classes: Classes | str | None, count: int, name: str) -> Sequence[int | str | None]:

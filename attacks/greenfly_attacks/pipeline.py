@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 
 from greenfly.errors import InvalidInput
+from greenfly.imaging.attachments import Attachments
 from greenfly.imaging.pixels import PNG_COLOUR_TYPES, Pixels, decode_png, encode_png
-from greenfly.schemas.parameters import LEVELS, Budget
+from greenfly.schemas.fields import TARGET_IMAGE
+from greenfly.schemas.parameters import LEVELS, Budget, check_access
 from greenfly.schemas.replies import ADVERSARIAL, ADVERSARIAL_JPEG, SUCCESS_MARGIN
 from greenfly.schemas.requests import AttackRequest
 from greenfly_attacks.dispatch import run_method
@@ -30,45 +32,62 @@ def run_attack(
     requests: Sequence[AttackRequest],
     originals: Sequence[Pixels],
     load: Callable[[str], Classifier] | None = None,
+    attachments: Sequence[Attachments] = (),
 ) -> Steps[list[Verified]]:
     """Attacks `classifier` on one batch of `originals`, and judges each result on the files that it returns.
 
     `requests` has one for each image, and they may differ only in their labels, targets and seeds. `load` gives the
-    models that `transfer_to` names.
+    models that `transfer_to` and `surrogates` name. `attachments`, if any, also have an entry for each image.
     """
-    classifier.require(requests[0].parameters.needs)
+    check_access(classifier.name or "the model", classifier.gives, parameters := requests[0].parameters)
     for index in {index for request in requests for index in (request.label, request.target)}:
         if isinstance(index, int) and not 0 <= index < len(classifier.classes):
             raise InvalidInput(f"The model has classes 0 to {len(classifier.classes) - 1}, not {index}.")
-    yield from (run := Run(_attack(classifier, requests, originals), partial(float32_precision, exact=True)))
+    surrogates = list(map(load, parameters.surrogate_names)) if load else []
+    steps = _attack(classifier, requests, originals, surrogates, attachments)
+    yield from (run := Run(steps, partial(float32_precision, exact=True)))
     for each in run.result:
         each.seconds = run.seconds / len(requests)
-        others = map(load, each.request.other_models) if load else ()
+        others = map(load, each.request.transfer_names) if load else ()
         each.transfers = [try_transfer(other, each.original, each.pixels) for other in others]
     return run.result
 
 
 def _attack(
-    classifier: Classifier, requests: Sequence[AttackRequest], originals: Sequence[Pixels]
+    classifier: Classifier,
+    requests: Sequence[AttackRequest],
+    originals: Sequence[Pixels],
+    surrogates: Sequence[Classifier],
+    attachments: Sequence[Attachments],
 ) -> Steps[list[Verified]]:
     request, seeds = requests[0], [each.seed for each in requests]
     photos = PhotoPipeline(originals, classifier.preprocessing if request.full_size else None, request.jpeg_quality)
     model = TransformedModel(classifier, transform_of(request.defence))
     targets = [each.target for each in requests if each.target is not None]
-    start = Search(ModelAccess(model, photos, seeds), [each.label for each in requests], targets)
 
+    def search_on(model: TransformedModel, labels: Sequence[int | None], targets: Sequence[int | str]) -> Search:
+        search = Search(ModelAccess(model, photos, seeds), labels, targets)
+        search.surrogates = surrogates
+        if any(TARGET_IMAGE in each for each in attachments):
+            given = [each.get(TARGET_IMAGE, original) for each, original in zip(attachments, originals, strict=True)]
+            search.target_images = torch.from_numpy(photos.grid_of(given)).flatten(1).to(search.originals)
+        return search
+
+    start = search_on(model, [each.label for each in requests], targets)
     start.needs_attack |= request.perturb_misclassified
 
     def undefended() -> Search:
-        plain = ModelAccess(TransformedModel(classifier, Transform()), photos, seeds)
-        return Search(plain, start.labels, start.goal.classes[:, 0].tolist() if targets else ())
+        wanted = start.goal.classes[:, 0].tolist() if targets else []
+        return search_on(TransformedModel(classifier, Transform()), start.labels, wanted)
 
     search = undefended() if request.adaptive is False else start
     halves = 2 if request.adaptive else 1  # The unaware attacker's search is the second half of the progress.
     images = yield from reporting(run_method(search, request.parameters), lambda done, total: (done, halves * total))
     results = list(_verify(start, requests, images))
     zero = search.access.zero_gradient
-    for row, (result, gradients) in enumerate(zip(results, search.access.gradients[:, 0].tolist(), strict=True)):
+    spent = search.access.queries if search is start else search.access.queries + start.access.queries
+    for row, (gradients, queries) in enumerate(torch.cat([search.access.gradients, spent], 1).tolist()):
+        (result := results[row]).queries += queries
         result.gradients, result.zero_gradient = gradients, zero is not None and bool(zero[row])
         result.details = {name: float(values[row]) for name, values in search.details.items()}
     if request.adaptive:
@@ -94,10 +113,9 @@ def _verify(start: Search, requests: Sequence[AttackRequest], found: Tensor) -> 
 
     before, after = (draws.softmax(3).mean(2).cpu() for draws in (start.before, logits))
     rates = (goal.margins(logits) >= SUCCESS_MARGIN).cpu().double().mean(2).amin(1).tolist()
-    margins, goals = (
-        goal.median_margin(logits).tolist(),
-        torch.cat([goal.classes, start.already_adversarial], 1).tolist(),
-    )
+    margins = goal.median_margin(logits)
+    margins = margins.sign() - (margins == 0).long() if model.classifier.gives == "labels" else margins
+    goals = torch.cat([goal.classes, start.already_adversarial], 1).tolist()
     for row, (request, label, (wanted, already)) in enumerate(zip(requests, start.labels, goals, strict=True)):
         target, norms = wanted if goal.targeted else None, norms_between(photos.originals[row], returned[row])
         if isinstance(parameters, Budget) and getattr(norms, parameters.norm) > parameters.epsilon * (1 + 1e-9):
@@ -107,10 +125,11 @@ def _verify(start: Search, requests: Sequence[AttackRequest], found: Tensor) -> 
             original=photos.originals[row],
             pixels=returned[row],
             files={name: file for name, file in ((ADVERSARIAL, pngs[row]), (ADVERSARIAL_JPEG, jpegs[row])) if file},
-            margins=margins[row],
+            margins=margins[row].tolist(),
             success_rate=rates[row] if model.random else None,
             already_adversarial=bool(already),
             before=before[row, 0],
             after=after[row],
             norms=norms,
+            queries=logits.shape[1:3].numel(),
         )

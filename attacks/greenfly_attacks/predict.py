@@ -23,7 +23,7 @@ def predict(
     with float32_precision(exact=True):
         model = TransformedModel(classifier, transform_of(defence))
         logits = model.judge(PhotoPipeline(images).model_inputs(images), seeds)
-    return [top_predictions(row, classifier.classes) for row in logits[:, 0].softmax(2).mean(1).cpu()]
+    return [top_predictions(row, classifier) for row in logits[:, 0].softmax(2).mean(1).cpu()]
 
 
 def try_transfer(other: Classifier, original: Pixels, adversarial: Pixels) -> Transfer:
@@ -34,9 +34,11 @@ def try_transfer(other: Classifier, original: Pixels, adversarial: Pixels) -> Tr
     return Transfer(model=other.name, transferred=before.index != after.index, before=before, after=after)
 
 
-def top_predictions(probabilities: Tensor, classes: Sequence[str]) -> list[Prediction]:
+def top_predictions(probabilities: Tensor, classifier: Classifier) -> list[Prediction]:
+    """A model that gives only labels has no runners-up, apart from its other answers under a random defence."""
     ranked = probabilities.sort(descending=True, stable=True)
     return [
-        Prediction(index=index, label=classes[index], probability=probability)
+        Prediction(index=index, label=classifier.classes[index], probability=probability)
         for index, probability in zip(ranked.indices[:_TOP].tolist(), ranked.values[:_TOP].tolist(), strict=True)
+        if probability or classifier.gives != "labels"
     ]

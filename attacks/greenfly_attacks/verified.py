@@ -20,6 +20,7 @@ from greenfly.schemas.replies import (
 from greenfly.schemas.requests import AttackRequest
 from greenfly_attacks.metrics import norms_between, psnr, ssim
 from greenfly_attacks.predict import top_predictions
+from greenfly_models.classifier import Classifier
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Verified:
     before: Tensor  # Probabilities.
     after: Tensor
     norms: Norms
+    queries: int
     gradients: int = 0
     zero_gradient: bool = False
     seconds: float = 0
@@ -53,20 +55,20 @@ class Verified:
         wanted = getattr(self.request.parameters, "confidence", 0)
         return min(self.margins) >= wanted if wanted else None
 
-    def reply(self, classes: Sequence[str]) -> AttackResult:
-        """Adds the names of the `classes` and the measures of likeness, which evaluations and the library skip."""
+    def reply(self, classifier: Classifier) -> AttackResult:
+        """Adds the names of the classes and the measures of likeness, which evaluations and the library skip."""
         derived: dict[str, object] = {
             "success": self.success,
             "margin": self.margins[0],
             "confidence_reached": self.confidence_reached,
-            "before": top_predictions(self.before, classes),
-            "after": top_predictions(self.after[0], classes),
-            "target": self._target_reply(classes),
+            "before": top_predictions(self.before, classifier),
+            "after": top_predictions(self.after[0], classifier),
+            "target": self._target_reply(classifier.classes),
             "psnr": psnr(self.norms, self.original.size),
             "ssim": ssim(self.original, self.pixels),
             "perturbation_scale": amplification(self.norms.linf),
             "unaware": self.unaware and Unaware.model_validate(self.unaware, from_attributes=True),
-            "jpeg": self._jpeg_reply(classes),
+            "jpeg": self._jpeg_reply(classifier),
             "files": {},
         }
         return AttackResult.model_validate(vars(self) | derived)
@@ -76,7 +78,7 @@ class Verified:
             return None
         return Prediction(index=target, label=classes[target], probability=float(self.after[0, target]))
 
-    def _jpeg_reply(self, classes: Sequence[str]) -> Jpeg | None:
+    def _jpeg_reply(self, classifier: Classifier) -> Jpeg | None:
         if not (quality := self.request.jpeg_quality):
             return None
         pair = map(decode_jpeg, (encode_jpeg(self.original, quality), self.files[ADVERSARIAL_JPEG]))
@@ -84,6 +86,6 @@ class Verified:
             quality=quality,
             fooled=self.margins[1] >= SUCCESS_MARGIN,
             margin=self.margins[1],
-            after=top_predictions(self.after[1], classes),
+            after=top_predictions(self.after[1], classifier),
             psnr=psnr(norms_between(*pair), self.original.size),
         )

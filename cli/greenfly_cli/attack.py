@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from greenfly.schemas.fields import attack_form_fields
+from greenfly.schemas.fields import ATTACHMENTS, TARGET_IMAGE, attack_form_fields
 from greenfly.schemas.requests import tidy_fields
 from greenfly_cli.options import AsJson, Output, Overwrite, Server, taking_fields
 
@@ -14,6 +14,9 @@ from greenfly_cli.options import AsJson, Output, Overwrite, Server, taking_field
 def attack(
     photos: Annotated[list[Path], typer.Argument(exists=True, help="Photos, or folders of them.")],
     output: Output = Path("greenfly-out"),
+    target_image: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help=ATTACHMENTS[TARGET_IMAGE])
+    ] = None,
     server: Server = None,
     as_json: AsJson = False,
     overwrite: Overwrite = False,
@@ -41,7 +44,7 @@ def attack(
         def watch(photos_done: float) -> None:
             show(photos_done, len(folders), f"Attacking: {int(photos_done)} of {len(folders)} done")
 
-        run = (list(folders), given, watch)
+        run = (list(folders), given, {TARGET_IMAGE: target_image} if target_image else {}, watch)
         for path, example in attack_on_server(server, *run) if server else attack_here(*run):
             if isinstance(example, GreenflyError):
                 failures += 1

@@ -34,7 +34,8 @@ def evaluate(
         bool, typer.Option("--unlabelled", help="If no labels can be used, take the model's own predictions.")
     ] = False,
     min_robust_accuracy: Annotated[
-        float | None, typer.Option(help="A gate: exit with 3 if robust accuracy is below this share. It adds `auto`.")
+        float | None,
+        typer.Option(help="A gate: exit with 3 if robust accuracy is below this share. It adds the strongest attack."),
     ] = None,
     baseline: Annotated[
         Path | None,

@@ -1,5 +1,6 @@
 """Runs `attack` and `evaluate` in this process."""
 
+import io
 import secrets
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -16,6 +17,7 @@ from greenfly.datasets.idx import unpacked
 from greenfly.datasets.manifest import make_manifest
 from greenfly.descriptions import ModelDescription
 from greenfly.errors import GreenflyError, InvalidInput, as_unicode
+from greenfly.imaging.attachments import check_attachments, read_attachments
 from greenfly.imaging.photos import read_original
 from greenfly.imaging.pixels import Pixels, encode_png
 from greenfly.process import lift_pillow_limit
@@ -49,11 +51,13 @@ class LocalModels:
 
 
 def attack_here(
-    paths: list[Path], fields: dict[str, Any], watch: Callable[[float], None]
+    paths: list[Path], fields: dict[str, Any], attached: dict[str, Path], watch: Callable[[float], None]
 ) -> Iterator[tuple[Path, Example | GreenflyError]]:
     """Yields each photo's example or error. `watch` gets the number of photos done."""
     models = LocalModels()
     request = resolve_attack(fields, models.describe, models.settings.max_gradients)
+    check_attachments(request, attached)
+    files = {field: io.BytesIO(path.read_bytes()) for field, path in attached.items()}
 
     from greenfly_attacks.pipeline import run_attack
     from greenfly_attacks.steps import Run
@@ -69,13 +73,15 @@ def attack_here(
                 yield path, InvalidInput(str(error))
         if not batch:
             continue
-        run, total = Run(run_attack(classifier, [request] * len(batch), list(batch.values()), models.cache.get)), 1
+        originals, total = list(batch.values()), 1
+        attachments = [read_attachments(files, request, each, spec, models.settings) for each in originals]
+        run = Run(run_attack(classifier, [request] * len(batch), originals, models.cache.get, attachments))
         for done, total in run:
             watch(start + len(batch) * done / total)
         # job.json has the form of the service's reply, wherever the attack ran.
         ended = {"status": "done", "progress": Progress(done=total, total=total), "created_at": datetime.now(UTC)}
         for path, found in zip(batch, run.result, strict=True):
-            reply = {"request": found.request.model_dump(), "result": found.reply(classifier.classes)}
+            reply = {"request": found.request.model_dump(), "result": found.reply(classifier)}
             job = Job.model_validate({"id": secrets.token_hex(16), "expires_at": None, **ended, **reply})
             yield path, Example(job, {ORIGINAL: encode_png(found.original)} | found.files)
 

@@ -17,7 +17,7 @@ _IN_FLIGHT = 32  # Enough for workers to fill their batches.
 
 
 def attack_on_server(
-    url: str, paths: list[Path], fields: dict[str, Any], watch: Callable[[float], None]
+    url: str, paths: list[Path], fields: dict[str, Any], attached: dict[str, Any], watch: Callable[[float], None]
 ) -> Iterator[tuple[Path, Example | GreenflyError]]:
     """Yields each photo's example or error. `watch` gets the number of photos done."""
     shares: dict[Path, float] = {}
@@ -31,7 +31,7 @@ def attack_on_server(
             watch(finished + sum(shares.copy().values()))
 
         try:
-            return client.attack(path, watch=note, **fields)
+            return client.attack(path, watch=note, **fields | attached)
         except OSError as error:
             return InvalidInput(str(error))
         except GreenflyError as error:

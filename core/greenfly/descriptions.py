@@ -3,12 +3,14 @@
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Sequence
 from difflib import get_close_matches
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import AfterValidator, BaseModel, Field, PositiveInt
 
+from greenfly.access import Access
 from greenfly.errors import InvalidInput
 
 Sides = PositiveInt | tuple[PositiveInt, PositiveInt]
@@ -65,6 +67,7 @@ class ModelDescription(BaseModel):
     name: str
     summary: str
     input: Preprocessing
+    gives: Access = Field(default="gradients", description="What an attacker gets from it.")
     defaults: dict[str, dict[str, Any]] = Field(
         default={}, description="Parameters that replace an attack's own defaults, by `attack` or `attack:norm`."
     )
@@ -157,6 +160,31 @@ class ModelDescription(BaseModel):
 
     def _list(self, indices: list[int]) -> str:
         return ", ".join(f"{index} ({self.unique_names.get(index, self.classes[index])})" for index in indices)
+
+
+class Named(Protocol):
+    @property
+    def classes(self) -> Sequence[str]: ...
+    @property
+    def aliases(self) -> Sequence[Sequence[str]]: ...
+
+
+def matching_classes(ours: Named, theirs: Named) -> dict[int, int]:
+    """Maps our classes to those of another model that have the same name or, failing that, share an alias."""
+    found: dict[int, int] = {}
+    for with_aliases in (False, True):
+        own, other = (_by_sole_name(model, with_aliases) for model in (ours, theirs))
+        found = {index: other[name] for name, index in own.items() if name in other} | found
+    return found
+
+
+def _by_sole_name(model: Named, with_aliases: bool) -> dict[str, int]:
+    """Leaves out the names that several classes have. A plural counts as its singular."""
+    bearers = defaultdict(set)
+    for index, name in enumerate(model.classes):
+        for each in (name, *(model.aliases[index] if with_aliases and model.aliases else ())):
+            bearers[re.sub("(?:ie|e)?s$|[ey]$", "", _plain(each)) if len(each) > 2 else _plain(each)].add(index)
+    return {name: min(indices) for name, indices in bearers.items() if len(indices) == 1}
 
 
 def _plain(name: str) -> str:

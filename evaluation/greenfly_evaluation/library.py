@@ -4,6 +4,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,17 +17,17 @@ from greenfly.comparison.runs import SavedRun
 from greenfly.datasets.manifest import manifest_of
 from greenfly.descriptions import ModelDescription, Preprocessing
 from greenfly.errors import InvalidInput
-from greenfly.schemas.evaluation_requests import ATTACK_OPTIONS, DEFAULT_ATTACKS, EvaluationRequest, resolve_evaluation
+from greenfly.schemas.evaluation_requests import ATTACK_OPTIONS, EvaluationRequest, resolve_evaluation
 from greenfly.schemas.evaluation_results import RESULT_FILES, RESULT_JSON, EvaluationResult
 from greenfly.schemas.model_defaults import defaults_for
-from greenfly.schemas.parameters import DEFAULT_ATTACK, Parameters
+from greenfly.schemas.parameters import Parameters, default_attack
 from greenfly.schemas.requests import AttackFields, tidy_fields
 from greenfly_evaluation.local import evaluate_locally
 from greenfly_evaluation.rows import Evaluation
 from greenfly_evaluation.user_data import UserData
 from greenfly_models.batch_size import batch_size_for
 from greenfly_models.classifier import Assumptions, Classifier, example_images, hash_weights
-from greenfly_models.sources.module import Model, borrowed, owner_of
+from greenfly_models.sources.module import Model, borrowed, borrowed_surrogates, owner_of
 
 Attack = str | Mapping[str, Any] | Parameters
 
@@ -54,12 +55,13 @@ class Report(EvaluationResult):
 def evaluate(
     model: Model,
     data: Any,
-    attacks: Attack | Sequence[Attack] = DEFAULT_ATTACKS,
+    attacks: Attack | Sequence[Attack] | None = None,
     *,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     classes: Sequence[str] | None = None,
     preprocessing: Preprocessing | None = None,
+    surrogates: Model | Sequence[Model] = (),
     batch_size: int | None = None,
     progress: bool = True,
     **fields: Any,
@@ -73,9 +75,11 @@ def evaluate(
         data: A DataLoader, a Dataset, or (images, labels). Images are uint8 or in [0, 1], unless `mean` is given.
             With images alone, the model's own predictions stand in for labels.
         attacks: Names, mappings such as {"attack": "auto", "epsilon": "4/255"}, or instances of your own attacks.
+            The default is that of POST /evaluations, which goes by what the model gives.
         mean, std: The normalisation that `data` applies and `model` expects. Budgets stay in [0, 1] pixel units.
         classes: The names of the model's classes, for the report. The default is the dataset's `classes`.
         preprocessing: The model's resize and crop, if `data` does not apply them.
+        surrogates: For `transfer`, modules that take the same input and have the same classes as `model`.
         batch_size: How many images to attack at once. The default goes by the memory that one takes.
         progress: Whether to show a progress bar.
         **fields: `defence`, `seed`, `limit`, `resolution` and `survive`, as in POST /evaluations, and attacks'
@@ -91,12 +95,16 @@ def evaluate(
     with tempfile.TemporaryFile() as spool:
         dataset = UserData(data, spool, mean, std)
         spec = _input_of(dataset, preprocessing)
-        with borrowed(model, spec, torch.empty(0), (mean, std) if mean and std else None) as classifier:
+        normalisation = (mean, std) if mean and std else None
+        named = next((each for each in (classes, dataset.classes) if isinstance(each, list | tuple)), ())
+        with ExitStack() as stack:
+            classifier = stack.enter_context(borrowed(model, spec, torch.empty(0), normalisation, len(named)))
             description = _described(model, classifier, spec, classes, dataset)
-            request = _resolved(attacks, fields, description)
             example = example_images(spec.shape, classifier.device, 1).to(classifier.dtype)
-            size = batch_size or (batch_size_for(classifier, example) if classifier.gives == "gradients" else 32)
+            size = batch_size or batch_size_for(classifier, example, classifier.gives)
             classifier = replace(classifier, name=description.name, classes=description.classes, batch_size=size)
+            others = stack.enter_context(borrowed_surrogates(surrogates, classifier, spec, normalisation))
+            request = _resolved(attacks, fields | tidy_fields([("surrogates", ",".join(others))]), description, others)
             classifier.weights = hash_weights(owner_of(model), classifier, example)
             classifier.assumptions = Assumptions(mean=mean or [0], std=std or [1])
             source = "model" if dataset.labelled[0][1] is None else "data"
@@ -106,7 +114,10 @@ def evaluate(
             with tqdm(total=len(manifest.images), unit="image", desc="Evaluating", disable=not progress) as bar:
                 evaluation = Evaluation(request, description, dataset, manifest)
                 result = evaluate_locally(
-                    lambda _: classifier, evaluation, Path(folder.name), lambda done, _: bar.update(done - bar.n)
+                    lambda name: others.get(name, classifier),
+                    evaluation,
+                    Path(folder.name),
+                    lambda done, _: bar.update(done - bar.n),
                 )
     report = Report(**dict(result))
     report._folder = folder
@@ -145,15 +156,29 @@ def _described(
     own = dataset.classes if isinstance(dataset.classes, list) and len(dataset.classes) == count else None
     names = [str(each[0] if isinstance(each, tuple) else each) for each in classes or own or classifier.classes]
     name = getattr(model, "__name__", type(model).__name__).lower()
-    return ModelDescription(name=name, summary="", input=spec, classes=names, defaults=defaults_for(spec))
+    return ModelDescription(
+        name=name, summary="", input=spec, classes=names, gives=classifier.gives, defaults=defaults_for(spec)
+    )
 
 
-def _resolved(attacks: Any, fields: dict[str, Any], model: ModelDescription) -> EvaluationRequest:
+def _resolved(
+    attacks: Any, fields: dict[str, Any], model: ModelDescription, surrogates: Mapping[str, Classifier]
+) -> EvaluationRequest:
     def describe(name: str) -> ModelDescription:
+        if name in surrogates:
+            return ModelDescription(name=name, summary="", input=model.input, classes=surrogates[name].classes)
         if name != model.name:
-            raise InvalidInput("evaluate() has only the one model, so it takes no transfer_to.")
+            raise InvalidInput(
+                "evaluate() knows no models by name. It takes no transfer_to, and modules as surrogates."
+            )
         return model
 
+    def resolve(text: str | None, fields: dict[str, Any]) -> EvaluationRequest:
+        given = fields | tidy_fields([("model", model.name), ("attacks", text)])
+        return resolve_evaluation(given, describe, max_gradients=2**62)
+
+    if attacks is None:
+        return resolve(None, fields)
     listed = (
         attacks.split(",") if isinstance(attacks, str) else attacks if isinstance(attacks, list | tuple) else [attacks]
     )
@@ -163,12 +188,9 @@ def _resolved(attacks: Any, fields: dict[str, Any], model: ModelDescription) -> 
     except TypeError as error:
         raise InvalidInput(f"attacks should hold names, numbers and text: {error}.") from None
 
-    def resolve(text: str, fields: dict[str, Any]) -> EvaluationRequest:
-        return resolve_evaluation(fields | {"model": model.name, "attacks": text}, describe, max_gradients=2**62)
-
     # The user's own attacks come last. They hold their parameters, and take the other fields as a named attack would.
     shared = {name: value for name, value in fields.items() if name in _FIELDS or name in AttackFields.model_fields}
-    request = resolve(DEFAULT_ATTACK, shared)
+    request = resolve(default_attack(model.gives), shared)
     template, request.attacks = request.attacks[0], resolve(text, fields).attacks if named or not own else []
     request.attacks += [template.model_copy(update={"parameters": each}) for each in own]
     return request

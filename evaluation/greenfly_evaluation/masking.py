@@ -1,5 +1,6 @@
 """Warnings of gradient masking: the usual signs that a model only seems robust."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import permutations
 
@@ -7,7 +8,12 @@ from greenfly.schemas.evaluation_results import AttackSummary
 from greenfly.schemas.requests import AttackRequest
 
 _HUGE_LINF = 0.5
-_SAME_THREAT = ("norm", "epsilon", "target", "defence", "adaptive", "resolution", "survive")
+_SAME_CONDITIONS = ("norm", "target", "defence", "adaptive", "resolution", "survive")
+_MASKED = "the gradients are masked"
+_WHY_SHORT = {
+    True: "It needs more steps, or the gradients mislead it.",
+    False: "It found no image to start from that fools the model, or with a target none of that class.",
+}
 
 
 def warnings(
@@ -29,22 +35,39 @@ def warnings(
         if rate < 1 and (attack.unbounded or huge) and request.adaptive is not False:
             yield (
                 f"{name} succeeded on only {rate:.1%} with {'a huge' if huge else 'no limit on'} ε, where success "
-                "should reach 100%. It needs more steps, or the gradients mislead it."
+                f"should reach 100%. {_WHY_SHORT[attack.needs == 'gradients']}"
             )
         if (summary.unaware_success_rate or 0) > rate:
             yield f"{name} did better without knowing of the defence, so its adaptive figure is too low."
     for one, other in permutations(range(len(requests)), 2):
         winner, loser = requests[one].parameters, requests[other].parameters
-        comparable = all(summaries[one].request.get(key) == summaries[other].request.get(key) for key in _SAME_THREAT)
-        iterative = loser.kind == "budget" and loser.needs == "gradients" and loser.most_gradients > 1
-        if comparable and iterative and (summaries[one].success_rate or 0) > (summaries[other].success_rate or 0):
-            beat = f"{names[one]} beat {names[other]} at the same ε."
-            if winner.needs != "gradients":
-                yield f"{beat} When a search that takes no gradients wins, they are masked or the steps are too few."
-            elif winner.most_gradients == 1:
-                yield f"{beat} When one step beats many, the gradients are masked or the steps are too short."
+        if loser.needs != "gradients" or any(
+            summaries[one].request.get(key) != summaries[other].request.get(key) for key in _SAME_CONDITIONS
+        ):
+            continue
+        beat, iterative = f"{names[one]} beat {names[other]}", loser.most_gradients > 1
+        if winner.needs != "gradients" and iterative and (where := _beats(summaries[one], summaries[other])):
+            yield f"{beat} {where}. When a search that takes no gradients wins, {_MASKED} or the steps are too few."
+        elif winner.most_gradients == 1 and iterative and loser.kind == "budget":
+            same_budget = summaries[one].request.get("epsilon") == summaries[other].request["epsilon"]
+            if same_budget and (where := _beats(summaries[one], summaries[other])):
+                yield f"{beat} {where}. When one step beats many, {_MASKED} or the steps are too short."
     if stood:
         yield (
             f"Success did not reach 100% at a huge ε: {stood} of the first images stood against PGD with "
             "ε 1, which may replace the whole image. The gradients are masked, so robust accuracy is overstated."
         )
+
+
+def _beats(winner: AttackSummary, loser: AttackSummary) -> str | None:
+    """Says in what way the `winner` did better, if it did and had no larger budget. They have the same norm."""
+    budgets = [each.request["epsilon"] for each in (winner, loser) if "epsilon" in each.request]
+    if not budgets:
+        return "in the median norm" if (winner.median_norm or math.inf) < (loser.median_norm or math.inf) else None
+    if budgets[0] > (budget := budgets[-1]):
+        return None
+
+    def success(summary: AttackSummary) -> float:
+        return max(point.success_rate for point in summary.curve if point.epsilon <= budget * (1 + 1e-9))
+
+    return "at the same ε" if success(winner) > success(loser) else None

@@ -66,6 +66,7 @@ class Attempt(BaseModel):
     predicted: int
     norms: Norms
     gradients: int
+    queries: int = 0
     seconds: float
     zero_gradient: bool
     unaware_success: bool | None

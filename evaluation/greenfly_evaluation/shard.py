@@ -5,10 +5,12 @@ from collections.abc import Callable, Iterator
 from pathlib import PurePath
 
 from greenfly.file_store import FileStore
+from greenfly.imaging.attachments import Attachments, shaped_like
 from greenfly.imaging.pixels import Pixels, as_image
 from greenfly.imaging.preprocessing import preprocess
 from greenfly.schemas.defences import is_random
 from greenfly.schemas.evaluation_requests import ListedAttack
+from greenfly.schemas.fields import TARGET_IMAGE
 from greenfly.schemas.parameters import Pgd
 from greenfly.schemas.replies import ADVERSARIAL
 from greenfly.schemas.requests import AttackRequest
@@ -18,6 +20,7 @@ from greenfly_attacks.steps import Steps
 from greenfly_attacks.verified import Verified
 from greenfly_evaluation.preflight import check_setup
 from greenfly_evaluation.rows import EXTRA, IMAGES, ROWS, Attempt, Evaluation, Mistake, Row, Trial
+from greenfly_evaluation.target_images import TargetImages
 from greenfly_models.classifier import Classifier
 
 # Free to change every pixel at will, any working attack fools any model that is not constant.
@@ -31,6 +34,7 @@ Batch = list[tuple[int, AttackRequest]]  # Each request with its image's place i
 def run_shard(load: Load, evaluation: Evaluation, index: int, files: FileStore, folder: str) -> Steps[None]:
     """Writes the rows and the successes of shard `index` to `folder` in `files`. `load` gives models by name."""
     images, size = evaluation.manifest.shard(index), load(evaluation.request.model).batch_size
+    starts = TargetImages(evaluation, load(evaluation.request.model))
     for _ in check_setup(evaluation, load(evaluation.request.model)) if index == 0 else ():
         yield 0, len(images)
     with (
@@ -39,7 +43,7 @@ def run_shard(load: Load, evaluation: Evaluation, index: int, files: FileStore, 
         zipfile.ZipFile(archive_file, "w") as archive,
     ):
         for start in range(0, len(images), size):
-            chunk = _Chunk(load, evaluation, images[start : start + size], archive)
+            chunk = _Chunk(load, evaluation, images[start : start + size], archive, starts)
             for _ in chunk.run(try_unbounded=index == start == 0):
                 yield start, len(images)
             rows.writelines(f"{row.model_dump_json()}\n".encode() for row in chunk.rows)
@@ -48,8 +52,14 @@ def run_shard(load: Load, evaluation: Evaluation, index: int, files: FileStore, 
 
 class _Chunk:
     def __init__(
-        self, load: Load, evaluation: Evaluation, images: list[tuple[str, int | None]], archive: zipfile.ZipFile
+        self,
+        load: Load,
+        evaluation: Evaluation,
+        images: list[tuple[str, int | None]],
+        archive: zipfile.ZipFile,
+        starts: TargetImages,
     ) -> None:
+        self._starts = starts
         self._load, self._evaluation, self._request, self._archive = load, evaluation, evaluation.request, archive
         self._class_count, self._labelled = len(evaluation.model.classes), evaluation.manifest.labels != "model"
         self._predictions: dict[tuple[str | None, int], list[int]] = {}
@@ -74,7 +84,7 @@ class _Chunk:
         predictions = yield from self._predicted(self._request.defence, self._request.seed)
         for row, predicted in zip(self._readable, predictions, strict=True):
             row.predicted = predicted
-        if try_unbounded:
+        if try_unbounded and self._evaluation.model.gives == "gradients":
             request = AttackRequest(model=self._request.model, parameters=_UNBOUNDED, defence=self._request.defence)
             tried = [(place, request) for place in range(len(self._readable))][:_IMAGES_TRIED_UNBOUNDED]
             for batch in self._batches(tried):
@@ -121,7 +131,9 @@ class _Chunk:
                     "png": _stem(number, request, row, earlier.target) + ".png",
                     "reused": earlier.reused or earlier.png,
                 }
-                return earlier.model_copy(update=copy | {"gradients": 0, "seconds": 0, "zero_gradient": False})
+                return earlier.model_copy(
+                    update=copy | {"gradients": 0, "queries": 0, "seconds": 0, "zero_gradient": False}
+                )
         return None
 
     def _predicted(self, defence: str | None, seed: int) -> Steps[list[int]]:
@@ -148,7 +160,16 @@ class _Chunk:
             self._evaluation.pixels(self._readable[place].file, True) if request.full_size else self._pixels[place]
             for place, request in batch
         ]
-        return run_attack(self._load(self._request.model), [request for _, request in batch], originals, self._load)
+        requests = [request for _, request in batch]
+        attached = [self._start_for(request, original) for request, original in zip(requests, originals, strict=True)]
+        return run_attack(self._load(self._request.model), requests, originals, self._load, attached)
+
+    def _start_for(self, request: AttackRequest, original: Pixels) -> Attachments:
+        """Finds an image of the target in the dataset, for an attack that starts from one."""
+        if not (request.parameters.starts_from_target and isinstance(target := request.target, int)):
+            return {}
+        file = self._starts.file_of(target, request.defence, request.seed)
+        return {TARGET_IMAGE: shaped_like(original, self._evaluation.pixels(file, request.full_size))} if file else {}
 
     def _record(self, number: int, row: Row, found: Verified) -> Attempt:
         target = found.request.target
@@ -162,6 +183,7 @@ class _Chunk:
             predicted=int(found.after[0].argmax()),
             norms=found.norms,
             gradients=found.gradients,
+            queries=found.queries,
             seconds=found.seconds,
             zero_gradient=found.zero_gradient,
             unaware_success=found.unaware.success if found.unaware else None,

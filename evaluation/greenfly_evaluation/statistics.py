@@ -37,7 +37,9 @@ class AttackTally:
             self._l2.append(_size(attempt, "l2"))
             self._sizes.append(_size(attempt, self.norm))
             self._seconds += attempt.seconds
-            self.counts.update(gradients=attempt.gradients, zero_gradients=attempt.zero_gradient)
+            self.counts.update(
+                gradients=attempt.gradients, queries=attempt.queries, zero_gradients=attempt.zero_gradient
+            )
             self.counts.update(unaware=bool(attempt.unaware_success), confidence_missed=attempt.confidence_missed)
             self._transfers.update({model: moved and attempt.success for model, moved in attempt.transferred.items()})
         mistakes = (
@@ -65,6 +67,7 @@ class AttackTally:
             mean_norm=in_own_norm.mean_l2,
             median_norm=in_own_norm.median_l2,
             gradients=counts["gradients"] / attempts,
+            queries=counts["queries"] / attempts,
             seconds=self._seconds / attempts,
             least_likely=_case(self._hardest_l2) if self.request.has_several_targets else None,
             unaware_success_rate=counts["unaware"] / attempts if self.request.adaptive and self._l2 else None,

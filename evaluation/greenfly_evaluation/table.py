@@ -9,7 +9,7 @@ COLUMNS = (
     *("file", "label", "predicted", "correct", "attack_number", "attack", "target", "success", "predicted_after"),
     *("l0", "l1", "l2", "linf", "gradients", "seconds", "unaware_success", "c", "png", "skipped"),
     *(f"distance_{norm}" for norm in NORM_NAMES),
-    "sha256",
+    *("sha256", "queries"),
 )
 
 

@@ -11,14 +11,17 @@ from torch.overrides import TorchFunctionMode
 
 from greenfly.errors import InvalidInput
 
+UNSTATED_CLASSES = 1000  # For a model that gives only labels, and whose classes nobody has listed.
+_LABEL_LEAD = 200  # In logits, which makes its probability exactly 1.
 _ACTIVATIONS = {"softmax", "_softmax", "sigmoid", "expit", "special_expit"}
 
 
 @dataclass(frozen=True)
 class OutputForm:
     width: int  # 1 stands for two classes.
-    holds: Literal["logits", "activations", "probabilities"] = "logits"
+    holds: Literal["logits", "activations", "probabilities", "labels"] = "logits"
     changes_input: bool = False
+    foreign: bool = False  # Of another type, or on another device, than the input.
 
 
 class Adapter(nn.Module):
@@ -34,11 +37,20 @@ class Adapter(nn.Module):
             scores = last.input
         else:
             scores = _scores_in(self.network(images))
+        if self.form.holds == "labels":
+            return self._one_hot(scores.reshape(-1).long()).to(images)
+        scores = scores.to(images) if self.form.foreign else scores
         scores = scores.reshape(-1, self.form.width)
         if self.form.holds == "probabilities":
             scores = torch.cat([1 - scores, scores], 1) if self.form.width == 1 else scores
             return scores.clamp(min=1e-37).log()
         return nn.functional.pad(scores, [1, 0]) if self.form.width == 1 else scores
+
+    def _one_hot(self, labels: Tensor) -> Tensor:
+        if len(wrong := labels[(labels < 0) | (labels >= self.form.width)]):
+            last = self.form.width - 1
+            raise InvalidInput(f"The model returned the label {wrong[0]}, but its classes are 0 to {last}.", "model")
+        return _LABEL_LEAD * nn.functional.one_hot(labels, self.form.width)
 
 
 class Normalised(nn.Module):
@@ -73,7 +85,7 @@ class Contiguous(nn.Module):
 class Batched(nn.Module):
     """Feeds any batch to a model that takes only from `least` to `most` images."""
 
-    def __init__(self, model: nn.Module, least: int, most: int) -> None:
+    def __init__(self, model: Callable[[Tensor], Tensor], least: int, most: int) -> None:
         super().__init__()
         self.model, self.least, self.most = model, least, most
 
@@ -98,8 +110,11 @@ class _LastActivation(TorchFunctionMode):
 
 
 @torch.no_grad()
-def find_form(network: Callable[[Tensor], Any], images: Tensor) -> OutputForm:
-    """Runs `network` on a batch of `images` in [0, 1], and works out what it returns."""
+def find_form(network: Callable[[Tensor], Any], images: Tensor, classes: int = UNSTATED_CLASSES) -> OutputForm:
+    """Runs `network` on a batch of `images` in [0, 1], and works out what it returns.
+
+    The number of `classes` is needed only if that is their labels.
+    """
     given = images.clone(memory_format=torch.contiguous_format)
     version = given._version
     try:
@@ -112,11 +127,11 @@ def find_form(network: Callable[[Tensor], Any], images: Tensor) -> OutputForm:
     sides = [side for side in scores.shape[len(images) > 1 :] if side > 1]
     if len(sides) > 1 or not scores.numel() or (len(images) > 1 and scores.shape[:1] != images.shape[:1]):
         raise InvalidInput(f"The model should return a row of scores for each image, not shape {tuple(scores.shape)}.")
-    if not scores.is_floating_point():
-        raise InvalidInput("The model returns whole numbers, such as class indices. Return its scores instead.")
-    scores = scores.reshape(len(images), -1)
-    form = OutputForm(scores.shape[1], changes_input=given._version != version)
-    if isinstance(last.input, Tensor) and last.input.numel() == scores.numel():
+    scores, foreign = scores.reshape(len(images), -1), (scores.dtype, scores.device) != (images.dtype, images.device)
+    form = OutputForm(scores.shape[1], changes_input=given._version != version, foreign=foreign)
+    if form.width == 1 and _are_labels(network, images, scores):
+        return replace(form, width=classes, holds="labels")
+    if scores.is_floating_point() and isinstance(last.input, Tensor) and last.input.numel() == scores.numel():
         logits = last.input.reshape(scores.shape).to(scores)
         if any(torch.allclose(each, scores) for each in (logits.sigmoid(), logits.softmax(1), logits.softmax(1).log())):
             return replace(form, holds="activations")
@@ -125,6 +140,17 @@ def find_form(network: Callable[[Tensor], Any], images: Tensor) -> OutputForm:
     else:
         probable = bool((scores >= 0).all() and ((scores.sum(1) - 1).abs() < 1e-3).all())
     return replace(form, holds="probabilities") if probable else form
+
+
+def _are_labels(network: Callable[[Tensor], Any], images: Tensor, scores: Tensor) -> bool:
+    """Labels may come as floats. A saturated sigmoid is whole too, but a gradient could then be taken."""
+    if not scores.is_floating_point():
+        return True
+    if not all(torch.equal(each, each.round().abs()) for each in _far_and_wide(network, images, scores)):
+        return False
+    with torch.enable_grad(), suppress(Exception):
+        return not _scores_in(network(images.contiguous().requires_grad_().clone())).requires_grad
+    return True
 
 
 def _far_and_wide(network: Callable[[Tensor], Any], images: Tensor, scores: Tensor) -> Iterator[Tensor]:
@@ -142,10 +168,14 @@ def _scores_in(output: Any) -> Tensor:
         return _scores_in(output.get("logits", next(iter(output.values()))))
     if hasattr(output, "logits"):
         return _scores_in(output.logits)
+    if isinstance(output, list) and output and isinstance(output[0], int):
+        return torch.tensor(output)
     if isinstance(output, tuple | list) and output:
         return _scores_in(output[0])
     if hasattr(output, "__array__"):
-        return torch.as_tensor(output.__array__())
+        if (array := output.__array__()).dtype.kind not in "biuf":
+            raise InvalidInput("The model returns text or objects. Return its scores, or each class's index.")
+        return torch.tensor(array)
     found = f"the keys {', '.join(map(str, output))}" if isinstance(output, Mapping) else type(output).__name__
     raise InvalidInput(
         f"The model should return its scores bare, first in a tuple or as `logits`, but returns {found}."

@@ -3,6 +3,7 @@
 import hashlib
 import pickle
 import random
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -10,9 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from greenfly.access import Access
 from greenfly.descriptions import Preprocessing
 from greenfly.errors import InvalidInput
-from greenfly.schemas.parameters import Access
+from greenfly_models.adapter import Batched
 from greenfly_models.precision import float32_precision
 
 _REPEATS_IF_RANDOM = 30
@@ -42,6 +44,7 @@ class Classifier:
     dtype: torch.dtype = torch.float32
     gives: Access = "gradients"
     name: str = ""
+    aliases: Sequence[Sequence[str]] = ()
     preprocessing: Preprocessing | None = None
     batch_size: int = 1
     weights: str = ""  # Their hash.
@@ -51,11 +54,6 @@ class Classifier:
 
     def __call__(self, images: Tensor, low_precision: bool = False) -> Tensor:
         return call(self.network, images, low_precision)
-
-    def require(self, needs: Access) -> None:
-        """Raises unless the model gives what an attack `needs`."""
-        if needs == "gradients" and self.gives != needs:
-            raise InvalidInput("No gradient reaches the model's input. Take no_grad, detach and NumPy out of it.")
 
 
 def hash_weights(owner: nn.Module, network: Network, example: Tensor) -> str:
@@ -76,7 +74,11 @@ def example_images(shape: Sequence[int], device: torch.device, count: int = 2) -
 
 
 def check(
-    network: Network, shape: Sequence[int], device: torch.device, dtype: torch.dtype = torch.float32
+    network: Network,
+    shape: Sequence[int],
+    device: torch.device,
+    dtype: torch.dtype = torch.float32,
+    only_labels: bool = False,
 ) -> Classifier:
     """Tries `network` on images of this C×H×W `shape`, and raises unless it returns finite, repeatable logits."""
     images, draws = example_images(shape, device).to(dtype), _random_states(device)
@@ -91,12 +93,16 @@ def check(
         # A model that draws random numbers may use them only now and then.
         repeats = (network(images) for _ in range(1 if _random_states(device) == draws else _REPEATS_IF_RANDOM))
         same = all(torch.allclose(again, logits, rtol=1e-5, atol=1e-4) for again in repeats)
+        if gives != "gradients" and not torch.allclose(network(images[1:]), logits[1:], 1e-5, 1e-4):
+            # A dynamically quantised network scales its activations by the whole batch's.
+            network, logits = Batched(network, 1, 1), alone
     if not (same and alone.shape == logits[:1].shape and torch.allclose(alone, logits[:1], rtol=1e-3, atol=1e-3)):
         raise InvalidInput(
             "The model's answer for an image changes between calls, as in train mode (dropout or batch statistics). "
             "Call model.eval() before exporting it, and keep randomness out of its forward."
         )
-    return Classifier(network, [str(index) for index in range(logits.shape[1])], device, dtype, gives)
+    classes = [str(index) for index in range(logits.shape[1])]
+    return Classifier(network, classes, device, dtype, "labels" if only_labels else gives)
 
 
 def _random_states(device: torch.device) -> object:
@@ -106,9 +112,11 @@ def _random_states(device: torch.device) -> object:
 
 def _try_gradient(network: Network, image: Tensor) -> tuple[Tensor, Access]:
     try:
-        with torch.enable_grad():
+        with torch.enable_grad(), warnings.catch_warnings():
+            # A quantised layer only warns, and passes on zeros.
+            warnings.filterwarnings("error", ".*autograd kernel was not registered")
             logits = network(image.requires_grad_())
             torch.autograd.grad(logits.sum(), image)
-    except RuntimeError:
+    except Exception:  # Each library has its own way to refuse a tensor that records gradients.
         return network(image.detach()), "scores"
     return logits, "gradients"

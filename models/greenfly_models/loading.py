@@ -1,7 +1,5 @@
 """Loads a model by name, and makes it fast."""
 
-from dataclasses import replace
-
 import torch
 
 from greenfly.descriptions import ModelDescription
@@ -22,27 +20,30 @@ from greenfly_models.sources.listed import Stock, load_listed
 
 def _builtin(name: str, device: torch.device) -> Stock:
     network = stock_model(name).to(device)
-    return Stock(network, BUILTIN_MODELS[name], hash_weights(network, network, torch.empty(0)))
+    return Stock(network, BUILTIN_MODELS[name], hash_weights(network, network, torch.empty(0)), device=device)
 
 
 def load(name: str, entry: ModelEntry | None, device: torch.device) -> tuple[Classifier, ModelDescription, int]:
     """Returns the classifier, its description and its bytes of weights. `entry` is None for a built-in model."""
-    network, description, weights, assumptions = load_listed(name, entry, device) if entry else _builtin(name, device)
-    spec = description.input
+    network, description, weights, assumptions, device = (
+        load_listed(name, entry, device) if entry else _builtin(name, device)
+    )
+    spec, gives = description.input, description.gives
     example = example_images(spec.shape, device)
-    batch_size = batch_size_for(Contiguous(network), example[:1])
-    weight_bytes = sum(tensor.nbytes for tensor in network.state_dict().values())
-    accelerated = Accelerated(network, example if entry else example[:1])
-    model = accelerated.network
-    if isinstance(model, Graphed):
-        model.capture_up_to(batch_size, example[:1])
-    # The last check is of the tuned model, called as attacks will call it.
-    classifier = check(model, spec.shape, device) if entry else Classifier(model, [], device)
-    classifier.require("gradients")
-    classifier = replace(classifier, name=name, classes=description.classes, preprocessing=spec)
-    classifier.speed_ups, classifier.rounding_error = speed_ups_of(model), lambda: accelerated.rounding_error
-    classifier.batch_size, classifier.weights, classifier.assumptions = batch_size, weights, assumptions
-    layouts = 4 if isinstance(model, Plan | Redirected) else 1
+    batch_size = batch_size_for(Contiguous(network), example[:1], gives)
+    weight_bytes = sum(each.nbytes for each in network.state_dict().values() if isinstance(each, torch.Tensor))
+    classifier = Classifier(network, description.classes, device, gives=gives, name=name, aliases=description.aliases)
+    classifier.preprocessing, classifier.batch_size = spec, batch_size
+    classifier.weights, classifier.assumptions = weights, assumptions
+    if gives == "gradients":
+        accelerated = Accelerated(network, example if entry else example[:1])
+        classifier.network = model = accelerated.network
+        if isinstance(model, Graphed):
+            model.capture_up_to(batch_size, example[:1])
+        if entry:  # The last check is of the tuned model, called as attacks will call it.
+            check(model, spec.shape, device)
+        classifier.speed_ups, classifier.rounding_error = speed_ups_of(model), lambda: accelerated.rounding_error
+    layouts = 4 if isinstance(classifier.network, Plan | Redirected) else 1
     identity = [name, weights, spec.model_dump(), description.classes, [*assumptions.mean], [*assumptions.std]]
     description = description.model_copy(update={"fingerprint": digest(*identity)})
     return classifier, description, weight_bytes * layouts

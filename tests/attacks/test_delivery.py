@@ -24,7 +24,7 @@ from greenfly_attacks.transforms.jpeg import JpegGradient
 from greenfly_attacks.transforms.photo import PhotoPipeline
 from tests.support.photos import jpeg, photo, pixels_of, saved, tensor_of
 from tests.support.service import assert_problem, evaluate, table_of
-from tests.support.toys import Toy, every_attack, roomy
+from tests.support.toys import Toy, aids_for, every_attack, roomy
 
 pytestmark = pytest.mark.usefixtures("short_auto")
 
@@ -134,7 +134,9 @@ def test_every_attack_works_at_full_size_and_as_a_jpeg(variant, size):
 def test_a_tiny_or_thin_photo_gets_a_true_answer(name, size):
     model, images = Toy().float(), tensor_of(saved(photo().resize(size)))
     short = {"steps": 5} if "steps" in ATTACKS[name].model_fields else {}
-    found = attack(model, images, name, preprocessing=Preprocessing(size=8, resize=9), **short)
+    found = attack(
+        model, images, name, preprocessing=Preprocessing(size=8, resize=9), **short, **aids_for(name, model, images)
+    )
     assert found.images.shape == images.shape
     assert found.success == (found.after.argmax() != found.before.argmax())
 

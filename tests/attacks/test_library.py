@@ -54,7 +54,12 @@ class Noisy(Toy):
         (Toy(), images_of(2), {"targets": "tulip"}, "class indices"),
         (Toy(), images_of(2), {"epsilon": 0.1}, "lattice does not take"),
         (Toy().half(), images_of(2), {}, "model.float"),
-        (lambda images: images.flatten(1).argmax(1), images_of(2), {}, "whole numbers"),
+        (
+            lambda images: images.flatten(1).argmax(1),
+            images_of(2),
+            {},
+            "gives only labels. It takes transfer, decision, black_box",
+        ),
         (lambda images: images, images_of(2), {}, "a row of scores"),
         (lambda images: {"a": images, "b": images}, images_of(2), {}, "the keys a, b"),
         (lambda images: Toy()(images.flip(3) if random.random() < 0.2 else images), images_of(2), {}, "between calls"),
@@ -63,7 +68,7 @@ class Noisy(Toy):
         (Toy(), images_of(2), {"labels": ["a", "b"]}, "class index"),
         (Toy(), images_of(2), {"perturb_misclassified": True}, "no budget"),
         (Toy(), images_of(2), {"attack": "pgd", "epsilon": 0.0078}, "2/255"),
-        (Detached(), images_of(2), {}, "No gradient"),
+        (Detached(), images_of(2), {}, "gives scores but no gradients. It takes square"),
         (Noisy(), images_of(2), {"attack": "pgd", "epsilon": 0}, "changes between calls"),
     ],
 )

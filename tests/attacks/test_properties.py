@@ -15,7 +15,18 @@ from greenfly_attacks.steps import run_to_end
 from greenfly_attacks.transforms.expectation import Transform, TransformedModel
 from greenfly_attacks.transforms.photo import PhotoPipeline
 from greenfly_models.classifier import check
-from tests.support.toys import SHAPE, VALUES, Toy, both_goals, every_attack, images_of, roomy, variants
+from tests.support.toys import (
+    SHAPE,
+    VALUES,
+    Toy,
+    aids_for,
+    both_goals,
+    every_attack,
+    images_of,
+    roomy,
+    variants,
+    with_scores,
+)
 
 pytestmark = pytest.mark.usefixtures("short_auto")
 
@@ -23,7 +34,9 @@ pytestmark = pytest.mark.usefixtures("short_auto")
 def run(model, images, variant, targeted=False, **options):
     if targeted:
         options.setdefault("targets", model(images).topk(2).indices[:, 1])
-    return attack(model, images, **roomy(variant) | options)
+    return attack(
+        model, images, **roomy(variant) | options, **aids_for(variant["attack"], model, images, options.get("targets"))
+    )
 
 
 @every_attack
@@ -68,7 +81,7 @@ def closed_form(weights, image, margin, norm):
     return needed if norm == "l0" else room[order][:needed].sum()
 
 
-@pytest.mark.parametrize("variant", variants("minimal"))
+@pytest.mark.parametrize("variant", variants("minimal", label_only=False))
 @both_goals
 def test_a_minimal_attack_nears_a_linear_models_exact_distance(variant, targeted):
     model, images = Toy(classes=2, hidden=False), images_of(3, 100, 156)
@@ -91,7 +104,7 @@ def test_a_saturated_softmax_still_gives_full_steps(variant, targeted):
     assert (saturated.norms[variant["norm"]] <= 1.5 * plain.norms[variant["norm"]] + 1 / 255).all()
 
 
-@every_attack
+@with_scores
 def test_tiny_gradients_still_give_full_steps(variant):
     found = run(Toy(scale=1e-25).float(), images_of(3).float(), variant)
     assert not found.success.any()  # No margin of 0.001 exists.
@@ -124,7 +137,7 @@ def test_batch_mates_change_nothing(variant, targeted):
     for row, image in enumerate(images):
         alone = run(model, image[None], variant, targeted)
         assert torch.equal(alone.images[0], together.images[row])
-        assert alone.gradients[0] == together.gradients[row]
+        assert (alone.gradients[0], alone.queries[0]) == (together.gradients[row], together.queries[row])
 
 
 @every_attack
@@ -181,7 +194,9 @@ def searched(variant, lockstep, **options):
     )
     photos = PhotoPipeline(list((images_of(3) * 255).round().byte().permute(0, 2, 3, 1).numpy()))
     model = TransformedModel(check(Toy(), SHAPE, torch.device("cpu"), torch.float64), Transform())
-    return run_method(Search(ModelAccess(model, photos, [0] * 3, lockstep), [None] * 3), parameters)
+    search = Search(ModelAccess(model, photos, [0] * 3, lockstep), [None] * 3)
+    search.surrogates = [model.classifier]
+    return run_method(search, parameters)
 
 
 @every_attack
@@ -204,7 +219,7 @@ class CountWaits(TorchDispatchMode):
         return operation(*arguments, **options or {})
 
 
-@every_attack
+@with_scores
 def test_in_lockstep_a_step_does_not_wait_for_the_device(variant):
     cramped = {"epsilon": 1 / 255} if ATTACKS[variant["attack"]].kind == "budget" else {}  # So that all steps run.
     steps = searched(variant, lockstep=True, **cramped)

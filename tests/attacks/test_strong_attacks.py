@@ -75,11 +75,11 @@ def test_square_and_auto_see_through_useless_gradients(model, budget):
     assert not square.gradients.any()
 
 
-def test_only_square_takes_a_model_without_gradients():
+def test_square_takes_a_model_without_gradients():
     model = Toy()
     model.forward = torch.no_grad()(model.forward)
     assert attack(model, images_of(2), "square", epsilon=0.2).success.all()
-    with pytest.raises(InvalidInput, match="No gradient"):
+    with pytest.raises(InvalidInput, match="apgd needs gradients"):
         attack(model, images_of(2), "apgd")
 
 

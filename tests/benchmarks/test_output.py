@@ -28,3 +28,10 @@ def test_a_table_replaces_only_its_own_machines():
         page = publish(page, "auto", machine, table)
     tables = "\nOn a CPU:\n\n| 3 |\n\nOn a GPU:\n\n| 2 |\n\n"
     assert page == f"Before\n<!-- auto -->\n{tables}<!-- end -->\nBetween\n<!-- equal -->\n<!-- end -->\n"
+
+
+def test_rows_for_other_models_stay():
+    page, heading = "<!-- auto -->\n<!-- end -->", "| model | n |\n| --- | --- |\n"
+    for rows in ("| a | 1 |\n| b | 2 |\n| b | 3 |\n", "| b | 4 |\n"):
+        page = publish(page, "auto", "a CPU", heading + rows)
+    assert f"{heading}| a | 1 |\n| b | 4 |\n\n" in page

@@ -197,11 +197,6 @@ def with_softmax():
     return nn.Sequential(stock_model("cifar10_cnn"), nn.Softmax(1))
 
 
-class WithoutGradient(nn.Module):
-    def forward(self, images):
-        return images.detach().mean((2, 3))
-
-
 def test_train_mode_is_fixed_or_named(serve, stock, tmp_path):
     images = batch_for("cifar10_cnn")
     served = serve(f'function = "{__name__}:in_train_mode"\nsize = 32')
@@ -214,7 +209,6 @@ def test_train_mode_is_fixed_or_named(serve, stock, tmp_path):
 @pytest.mark.parametrize(
     ("entry", "words"),
     [
-        (f'function = "{__name__}:WithoutGradient"\nsize = 32', "No gradient"),
         (f'function = "{__name__}:in_train_mode"\nsize = 32\nclasses = ["a", "b"]', "2 names.*10 logits"),
         (f'function = "{__name__}:in_train_mode"\nsize = 64', "Check size"),
         (

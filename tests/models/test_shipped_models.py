@@ -30,8 +30,10 @@ def test_ddn_training_raised_the_minimal_l2(stock, mnist):
 
 
 @pytest.mark.slow
-def test_cifar10_cnn_is_accurate(stock, data):
+@pytest.mark.parametrize(("name", "clean", "robust"), [("cifar10_cnn", 0.82, 0), ("cifar10_cnn_robust", 0.7, 0.25)])
+def test_the_cifar10_models_are_accurate(stock, data, name, clean, robust):
     images, labels = zip(*cifar10_test_set(data), strict=True)
     assert len(labels) == 10_000
     images = torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2) / 255
-    assert accuracy(stock("cifar10_cnn"), images, torch.tensor(labels)) >= 0.82
+    assert accuracy(stock(name), images, torch.tensor(labels)) >= clean
+    assert 1 - attack(stock(name), images[:200], "pgd", labels=labels[:200]).success.double().mean() >= robust

@@ -180,8 +180,9 @@ def test_onnx_gives_onnx_runtimes_answers_and_gradients(serve, tmp_path, options
     assert served(IMAGES[:2]).softmax(1).numpy() == pytest.approx(expected, abs=1e-5)
 
 
-def test_an_onnx_file_that_converts_wrongly_is_refused(serve, tmp_path, monkeypatch):
+def test_an_onnx_file_that_converts_wrongly_is_run_by_onnx_runtime(serve, tmp_path, monkeypatch):
     torch.onnx.export(small_network(), (IMAGES,), tmp_path / "m.onnx", dynamo=False)
+    expected = small_network()(IMAGES).detach()
     monkeypatch.setattr(nn.ReLU, "forward", lambda self, values: values)
-    with pytest.raises(GreenflyError, match="differ from ONNX Runtime's"):
-        serve('export = "m.onnx"')
+    assert (served := serve('export = "m.onnx"')).gives == "scores"
+    assert torch.allclose(served(IMAGES), expected, atol=1e-5)

@@ -45,7 +45,7 @@ def test_the_openapi_page_keeps_execute_near_and_its_reply_short(local, page):
     reply = page.locator(".live-responses-table")
     expect(reply).to_contain_text("/adversarial.png")
     assert len(reply.inner_text()) < 6000
-    assert reply.bounding_box()["y"] - page.locator("input[type=file]").bounding_box()["y"] < 1000
+    assert reply.bounding_box()["y"] - page.locator("input[type=file]").first.bounding_box()["y"] < 1000
     assert page.inner_text(".curl-command pre").count("-F") == 1
     page.get_by_role("button", name="More fields").click()
     expect(page.locator("[data-property-name=step_size]")).to_be_visible()

@@ -40,3 +40,8 @@ class Masked(Faulty):
 
     def forward(self, images):
         return self.network((images * 255).round() / 255)
+
+
+class LabelsOnly(Faulty):
+    def forward(self, images):
+        return self.network(images).argmax(1)

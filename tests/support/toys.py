@@ -5,16 +5,20 @@ import torch
 from torch import nn
 
 from greenfly.schemas.parameters import ATTACKS
+from greenfly_attacks import attack
 
 SHAPE = (3, 8, 8)
 VALUES = 3 * 8 * 8
 
 
-def variants(kind=None):
+LABEL_ONLY = [name for name, declared in ATTACKS.items() if declared.needs == "labels"]
+
+
+def variants(kind=None, label_only=True):
     return [
         pytest.param({"attack": name, "norm": norm}, id=f"{name}-{norm}")
         for name, declared in ATTACKS.items()
-        if kind in (None, declared.kind)
+        if kind in (None, declared.kind) and (label_only or name not in LABEL_ONLY)
         for norm in declared.model_fields["norm"].annotation.__args__
     ] + [pytest.param({"attack": "apgd", "norm": "linf", "loss": "dlr"}, id="apgd-dlr")] * (kind != "minimal")
 
@@ -22,12 +26,20 @@ def variants(kind=None):
 def roomy(variant):
     """Budgets under which the toy models can be fooled."""
     if ATTACKS[variant["attack"]].kind == "budget":
-        queries = {"steps": 300} if variant["attack"] == "square" else {}
-        return variant | queries | {"epsilon": 0.2 if variant["norm"] == "linf" else 2}
-    return variant | ({"max_share": 0.5} if variant["attack"] == "jsma" else {})
+        variant = variant | {"epsilon": 0.2 if variant["norm"] == "linf" else 2}
+    steps = {"square": 300, "black_box": 300, "decision": 120, "transfer": 20}.get(variant["attack"])
+    return variant | ({"max_share": 0.5} if variant["attack"] == "jsma" else {"steps": steps} if steps else {})
+
+
+def aids_for(name, model, images, targets=None):
+    """What `transfer` and a targeted `decision` need beside the model. A model stands in well for itself."""
+    if name == "decision" and targets is not None:
+        return {"target_images": attack(model, images, "bim", targets=targets, epsilon=0.5).images}
+    return {"surrogates": model} if name == "transfer" else {}
 
 
 every_attack = pytest.mark.parametrize("variant", variants())
+with_scores = pytest.mark.parametrize("variant", variants(label_only=False))
 both_goals = pytest.mark.parametrize("targeted", [False, True], ids=["untargeted", "targeted"])
 
 

@@ -6,9 +6,10 @@ from safetensors.torch import load_file
 
 from greenfly.errors import InvalidInput
 from greenfly.schemas.model_list import read_model_list
-from greenfly_attacks import attack
 from greenfly_models.sources.listed import load_listed
+from greenfly_training.adversaries import adversary
 from greenfly_training.train import train
+from tests.support.opaque_models import digits
 
 
 @pytest.fixture(scope="module")
@@ -50,14 +51,27 @@ def test_the_result_has_learnt_and_can_be_served(bars, plain):
         train("mnist_cnn", bars, trained.weights.parent)
 
 
+@pytest.mark.parametrize(("method", "budget", "order"), [("pgd", 0.4, torch.inf), ("ddn", 6, 2)])
+def test_the_adversary_fools_a_network_within_a_budget_that_warms_up(stock, method, budget, order):
+    network, images = stock("mnist_cnn"), torch.from_numpy(digits(16)[0])[:, None] / 255
+    labels = network(images).argmax(1)
+    early, late = (adversary(method, budget, 3)(network, images, labels, done) for done in (0.025, 0.5))
+    for found, allowed in ((early, budget / 10), (late, budget)):
+        assert allowed / 4 < (found - images).flatten(1).norm(order, 1).max() <= allowed + 1e-5
+    assert (network(late).argmax(1) != labels).sum() >= 12
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("method", "budget", "norm"), [("pgd", 0.3, "linf"), ("ddn", 4, "l2")])
-def test_adversarial_training_takes_a_larger_perturbation_to_fool(bars, plain, tmp_path, method, budget, norm):
-    hardened = train("mnist_cnn", bars, tmp_path, method=method, budget=budget, attack_steps=2, epochs=40)
-    before, after = (
-        attack(served(each), images_in(bars), norm=norm, labels=[0, 1] * 4) for each in (plain[0], hardened)
-    )
-    assert after.norms[norm].mean() > 1.15 * before.norms[norm].mean()
+def test_adversarial_training_learns_from_what_the_adversary_returns(bars, tmp_path, monkeypatch):
+    """A run short enough for a test gains too little robustness to measure. The shipped models' tests do that."""
+
+    def turning_the_bars(*attack):
+        assert attack == ("ddn", 4, 2)
+        return lambda network, images, labels, done: images.transpose(2, 3)
+
+    monkeypatch.setattr("greenfly_training.train.adversary", turning_the_bars)
+    trained = train("mnist_cnn", bars, tmp_path, method="ddn", budget=4, attack_steps=2, epochs=40)
+    assert served(trained)(images_in(bars)).argmax(1).tolist() == [1, 0] * 4
 
 
 @pytest.mark.slow

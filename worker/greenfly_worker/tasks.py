@@ -35,8 +35,12 @@ def attack(models: ModelCache, backend: Backend, batch: list[Record]) -> Steps[l
     for request in requests:
         request.spell_out_indices = models.describe(request.model).numbers_mislead
     originals = _originals(models, backend, batch, requests[0].full_size)
-    results = yield from run_attack(classifier, requests, originals, models.get)
-    return [Output(each.request, each.reply(classifier.classes), each.files) for each in results]
+    attached = [
+        {field: decode_png(backend.files.read(f"{record.id}/{field}.png")) for field in record.attached}
+        for record in batch
+    ]
+    results = yield from run_attack(classifier, requests, originals, models.get, attached)
+    return [Output(each.request, each.reply(classifier), each.files) for each in results]
 
 
 def classify(models: ModelCache, backend: Backend, batch: list[Record]) -> Steps[list[Output]]:

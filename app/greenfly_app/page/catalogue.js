@@ -7,6 +7,12 @@ const CHECK_SECONDS = 3;
 /** It sends "change" when the models have changed, as when one has finished loading. */
 export const catalogue = Object.assign(new EventTarget(), { models: [], attacks: [], fields: {} });
 export const modelNamed = (name) => catalogue.models.find((each) => each.name === name) ?? { name };
+
+/** The names of those that it takes. One that gives no gradients has `decision` first, as that is its default. */
+export function attacksOf({ attacks = catalogue.attacks.map(({ name }) => name) }) {
+  return attacks.includes("lattice") ? attacks : attacks.toSorted((a, b) => (b === "decision") - (a === "decision"));
+}
+
 export const attackNamed = (name) => catalogue.attacks.find((each) => each.name === name);
 
 /** The names to suggest for a model's classes. Where two share a name, each gets one of its own. */

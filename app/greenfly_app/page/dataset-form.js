@@ -1,17 +1,19 @@
 /** The form for a dataset. It starts from the user's question, which chooses the attacks. */
 import { post } from "./api.js";
-import { attackNamed, catalogue, defaultsOf, modelNamed } from "./catalogue.js";
+import { attackNamed, attacksOf, catalogue, defaultsOf, modelNamed } from "./catalogue.js";
 import { $, el, fill } from "./dom.js";
-import { control, setApplies, showModels, showNorms, tick, ticked } from "./fields.js";
+import { addSuggestions, control, setApplies, showModels, showNorms, tick, ticked } from "./fields.js";
 import { JobForm, refusal } from "./form.js";
 import { NORMS, counted, size } from "./words.js";
 import { zipped } from "./zip.js";
 
+// Each has the attacks for a model that gives gradients, and then those for one that does not.
 const QUESTIONS = [
-  { words: "A quick first look", attacks: ["fgsm", "pgd", "lattice"] },
-  { words: "How robust is it at a given budget?", attacks: ["auto"] },
-  { words: "How small a change fools it?", attacks: ["lattice"] },
-  { words: "Does a defence only hide gradients?", attacks: ["apgd", "square"] },
+  ["A quick first look", ["fgsm", "pgd", "lattice"], ["black_box", "decision"]],
+  ["How robust is it at a given budget?", ["auto"], ["black_box"]],
+  ["How small a change fools it?", ["lattice"], ["decision"]],
+  ["Does a defence only hide gradients?", ["apgd", "square"], []],
+  ["Do other models' examples fool it?", ["transfer"], ["transfer"]],
 ];
 const PLACED = ["model", "attacks", "gate", "max_skipped"];
 const TARGET = { description: "A class, least_likely, all, or random:3. A run with only targets gives no robust accuracy." };
@@ -21,10 +23,25 @@ const prompts = new Map(["#dataset-name", "#labels-name"].map((id) => [id, [...$
 let form;
 let [dataset, labels] = [null, null];
 
+const chosenModel = () => modelNamed($("#dataset-model").value);
+const answering = (place) => QUESTIONS[place][attacksOf(chosenModel()).includes("auto") ? 1 : 2];
+
+/** The question stays the same when another model needs other attacks for it. */
+function askAgain() {
+  const place = QUESTIONS.findIndex((_, at) => $(`#question-${at}`).checked);
+  if (place >= 0) tick(attacksBox(), answering(answering(place).length ? place : 0));
+}
+
 function refresh() {
-  const [names, model] = [ticked(attacksBox()), modelNamed($("#dataset-model").value)];
+  const model = chosenModel();
+  for (const input of attacksBox().querySelectorAll("input")) input.parentElement.hidden = input.disabled = !attacksOf(model).includes(input.value);
+  const names = ticked(attacksBox());
   const attacks = names.map(attackNamed);
-  for (const [place, question] of QUESTIONS.entries()) $(`#question-${place}`).checked = `${question.attacks.toSorted()}` === `${names.toSorted()}`;
+  for (const [place, input] of $("#questions").querySelectorAll("input").entries()) {
+    input.parentElement.hidden = !answering(place).length;
+    input.checked = names.length > 0 && `${answering(place).toSorted()}` === `${names.toSorted()}`;
+  }
+  setApplies($("#dataset-surrogates").parentElement, attacks.some((attack) => "surrogates" in attack.parameters));
   const norms = Object.keys(NORMS).filter((norm) => attacks.every((attack) => attack.parameters.norm.enum.includes(norm)));
   showNorms($("#dataset-norm"), norms, attacks.length === 1 && defaultsOf(attacks[0], model).norm);
   const budgeted = attacks.find((attack) => "epsilon" in attack.parameters);
@@ -68,16 +85,18 @@ export function adoptEvaluation([job], address) {
 }
 
 export function buildDatasetForm() {
-  const question = ({ words, attacks }, place) =>
-    el("label", {}, el("input", { type: "radio", name: "question", id: `question-${place}`, oninput: () => tick(attacksBox(), attacks) }), words);
+  const question = ([words], place) =>
+    el("label", {}, el("input", { type: "radio", name: "question", id: `question-${place}`, oninput: () => tick(attacksBox(), answering(place)) }), words);
   const choice = ({ name, summary }) =>
     el("label", {}, el("input", { type: "checkbox", id: `dataset-attack-${name}`, value: name }), el("span", {}, el("b", {}, name), " ", el("small", {}, summary)));
   const fields = Object.entries({ target: TARGET, ...catalogue.evaluation_fields }).filter(([name]) => !PLACED.includes(name));
   fill($("#questions"), QUESTIONS.map(question));
   fill(attacksBox(), catalogue.attacks.map(choice));
   fill($("#dataset-shared"), fields.map((each) => control("dataset", ...each, ["all", "random:3"])));
-  tick(attacksBox(), QUESTIONS[0].attacks);
   showModels($("#dataset-model"));
+  tick(attacksBox(), answering(0));
+  addSuggestions($("#dataset-surrogates"));
+  $("#dataset-model").addEventListener("input", askAgain);
   catalogue.addEventListener("change", () => showModels($("#dataset-model")));
   $("#no-labels").addEventListener("click", () => useLabels(null));
   return (form = new JobForm($("#dataset-form"), refresh, start));

@@ -28,6 +28,11 @@ export function addSuggestions(input, more = []) {
     defence: () => asOptions("noise:0.05", "blur:1", "jpeg:75", "bits:4"),
     survive: () => asOptions("jpeg:75", "jpeg:90"),
     transfer_to: () => asOptions(...catalogue.models.map(({ name }) => name)),
+    surrogates() {
+      const earlier = input.value.match(/.*,\s*/)?.[0] ?? "";
+      const usable = catalogue.models.filter(({ name, gives }) => gives === "gradients" && name !== input.form.elements.model.value);
+      return asOptions(...usable.map(({ name }) => earlier + name));
+    },
   }[input.name];
   if (options) suggest(input, options);
 }
@@ -48,6 +53,7 @@ export function control(prefix, name, schema, moreTargets) {
 /** Replaces a list's options, and keeps the chosen one if it is still there. */
 export function setOptions(select, pairs) {
   const chosen = select.value;
+  if ([...select.options].map((option) => `${option.value},${option.text}`).join() === pairs.map(([value, words]) => `${value},${words ?? value}`).join()) return;
   fill(select, pairs.map(([value, words]) => el("option", { value, selected: value === chosen }, words ?? value)));
 }
 

@@ -1,35 +1,42 @@
 /** The form for one photo. */
 import { getFile, post } from "./api.js";
-import { attackNamed, catalogue, defaultsOf, modelNamed } from "./catalogue.js";
+import { attackNamed, attacksOf, catalogue, defaultsOf, modelNamed } from "./catalogue.js";
 import { $, button, el, fill, quiet, showBlob } from "./dom.js";
 import { addSuggestions, control, setApplies, setOptions, showModels, showNorms, tick, ticked } from "./fields.js";
 import { JobForm, refusal } from "./form.js";
 import { samplesFor } from "./samples.js";
 import { NORMS, percent, size } from "./words.js";
 
-const PLACED = ["model", "attack", "target", "epsilon", "norm"];
+const PLACED = ["model", "attack", "target", "epsilon", "norm", "surrogates"];
+const GIVES = { gradients: "", scores: "It gives scores but no gradients.", labels: "It gives only its top class." };
 const unplaced = (schemas) => Object.entries(schemas).filter(([name]) => !PLACED.includes(name));
 const model = () => modelNamed($("#model").value);
 const chosenAttacks = () => [$("#attack").value, ...ticked($("#compare"))].map(attackNamed);
 const takesBudget = (attack) => "epsilon" in attack.parameters;
+const takesTargetImage = (attack) => attack.starts_from_target && Boolean($("#target").value);
 const defaults = (attack) => defaultsOf(attack, model(), $("#norm:enabled")?.value, Boolean($("#target").value));
 
 let form;
-let photo = null;
+let [photo, targetImage] = [null, null];
 let predicting = new AbortController();
 
 /** The chosen photo and the model's top classes for it, if it has answered. It sends "change". */
 export const preview = Object.assign(new EventTarget(), { predictions: null });
 
 function refresh() {
+  const offered = attacksOf(model());
+  setOptions($("#attack"), offered.map((name) => [name]));
   const attack = attackNamed($("#attack").value);
-  $("#model-summary").textContent = model().error ?? model().summary ?? "It is still loading.";
+  $("#model-summary").textContent = model().error ?? (model().summary ? `${model().summary} ${GIVES[model().gives]}` : "It is still loading.");
   $("#attack-summary").textContent = attack.summary;
-  for (const input of $("#compare").querySelectorAll("input")) input.parentElement.hidden = input.disabled = input.value === attack.name;
+  for (const input of $("#compare").querySelectorAll("input")) input.parentElement.hidden = input.disabled = input.value === attack.name || !offered.includes(input.value);
   showNorms($("#norm"), attack.parameters.norm.enum, defaultsOf(attack, model()).norm);
   const budgeted = chosenAttacks().find(takesBudget);
   setApplies($("#epsilon").parentElement, budgeted);
   if (budgeted) $("#epsilon").placeholder = size(defaults(budgeted).epsilon, defaults(budgeted).norm);
+  const needsSurrogates = chosenAttacks().some((each) => "surrogates" in each.parameters);
+  setApplies($("#surrogates").parentElement, needsSurrogates);
+  setApplies($("#target-image").closest("fieldset"), chosenAttacks().some(takesTargetImage));
   for (const group of $("#parameters").querySelectorAll("fieldset")) setApplies(group, group.dataset.attack === attack.name);
   const inputs = $("#parameters").querySelectorAll("input:enabled");
   for (const input of inputs) input.placeholder = defaults(attack)[input.name] ?? "automatic";
@@ -42,13 +49,14 @@ function requestsFor(fields) {
   const budgeted = chosenAttacks().find(takesBudget);
   const budget = budgeted && { epsilon: fields.epsilon ?? $("#epsilon").placeholder, norm: defaults(budgeted).norm };
   const shared = Object.fromEntries(Object.entries(fields).filter(([name]) => name in catalogue.fields));
+  const special = (attack) => ({ surrogates: "surrogates" in attack.parameters && fields.surrogates, target_image: takesTargetImage(attack) && targetImage });
   const beside = others.map((attack) => {
-    const norms = attack.parameters.norm.enum;
-    if (!takesBudget(attack)) return { ...shared, attack: attack.name, norm: norms.includes(fields.norm) && fields.norm };
+    const [norms, own] = [attack.parameters.norm.enum, { ...shared, ...special(attack), attack: attack.name }];
+    if (!takesBudget(attack)) return { ...own, norm: norms.includes(fields.norm) && fields.norm };
     if (!norms.includes(budget.norm)) throw refusal("norm", `${attack.name} has no ${NORMS[budget.norm]} budget, so it cannot share this one.`);
-    return { ...shared, attack: attack.name, ...budget };
+    return { ...own, ...budget };
   });
-  return [{ ...fields, epsilon: takesBudget(first) && fields.epsilon }, ...beside];
+  return [{ ...fields, ...special(first), epsilon: takesBudget(first) && fields.epsilon }, ...beside];
 }
 
 async function start(fields) {
@@ -75,7 +83,8 @@ async function predict() {
   try {
     const { model, defence, bit_depth } = form.fields;
     const { predictions } = await post("/predict", { image: photo, model, defence, bit_depth }, { signal });
-    show(predictions, `The model sees ${predictions[0].label}, ${percent(predictions[0].probability)}`);
+    const sureness = modelNamed(model).gives === "labels" ? "" : `, ${percent(predictions[0].probability)}`;
+    show(predictions, `The model sees ${predictions[0].label}${sureness}`);
   } catch (error) {
     if (signal.aborted) return;
     show(null, "");
@@ -107,25 +116,33 @@ export function usePhoto(file) {
   location.hash = "#/";
 }
 
+export function useTargetImage(file) {
+  targetImage = file;
+  $("#target-image-name").textContent = `Starts from ${file.name}`;
+  form.noteEdit("target_image");
+}
+
 /** Fills the form from the first of these jobs, with the rest as its comparison. */
 export async function adoptAttacks([job, ...others], address) {
-  const budget = [job, ...others].find((each) => "epsilon" in each.request);
+  const shared = (name) => [job, ...others].find((each) => name in each.request)?.sent?.[name];
   tick($("#compare"), others.map((each) => each.request.attack));
-  form.adopt({ epsilon: budget?.sent?.epsilon, ...(job.sent ?? job.request), model: job.request.model, attack: job.request.attack }, address);
+  form.adopt({ epsilon: shared("epsilon"), surrogates: shared("surrogates"), ...(job.sent ?? job.request), model: job.request.model, attack: job.request.attack }, address);
   showSamples();
-  const original = await getFile(job, "original.png");
-  if (form.shows === address) showPhoto(original, job.name || "original.png");
+  const started = [job, ...others].find((each) => each.attached.includes("target_image"));
+  const [original, start] = await Promise.all([getFile(job, "original.png"), started && getFile(started, "target_image.png")]);
+  if (form.shows !== address) return;
+  showPhoto(original, job.name || "original.png");
+  if (start) [targetImage, $("#target-image-name").textContent] = [start, "Starts from that job's image"];
 }
 
 export function buildPhotoForm() {
   showModels($("#model"));
-  setOptions($("#attack"), catalogue.attacks.map(({ name }) => [name]));
   for (const { name, parameters } of catalogue.attacks) {
     $("#parameters").append(el("fieldset", { class: "pairs", "data-attack": name }, unplaced(parameters).map((each) => control(name, ...each))));
     $("#compare").append(el("label", {}, el("input", { type: "checkbox", id: `compare-${name}`, value: name }), ` ${name}`));
   }
   fill($("#shared"), unplaced(catalogue.fields).map((each) => control("field", ...each)));
-  addSuggestions($("#target"));
+  for (const input of [$("#target"), $("#surrogates")]) addSuggestions(input);
   form = new JobForm($("#photo-form"), refresh, start);
 
   const modelChanged = () => (showSamples(), predict());

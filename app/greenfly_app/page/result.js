@@ -6,6 +6,7 @@ import { card, el, quiet, row, table } from "./dom.js";
 import { lens } from "./lens.js";
 import { amplified, attackOf, counted, defenceOf, figure, outcomeOf, percent, size, sizes } from "./words.js";
 
+const onlyLabels = (model) => modelNamed(model).gives === "labels";
 const nameOf = (model, { index, label }) => modelNamed(model).synonyms?.[index] ?? label;
 
 export function badge(job) {
@@ -13,7 +14,7 @@ export function badge(job) {
   return el("span", { class: `badge ${tone}` }, outcomeOf(job));
 }
 
-export const cost = ({ gradients, seconds }) => `${counted(gradients, "gradient")}, ${figure(seconds)} s`;
+export const cost = ({ gradients, queries, seconds }) => `${gradients || !queries ? counted(gradients, "gradient") : counted(queries, "query", "queries")}, ${figure(seconds)} s`;
 
 export function change({ request, result: { before, after } }) {
   return [...new Map([before[0], after[0]].map((top) => [top.index, nameOf(request.model, top)])).values()].join(" → ");
@@ -26,7 +27,7 @@ export function picture(src, alt) {
 
 function bars(title, model, predictions, roles) {
   const bar = (each) =>
-    el("div", { class: `bar ${roles[each.index] ?? ""}`, style: `--share: ${100 * each.probability}%` }, el("span", {}, nameOf(model, each)), percent(each.probability));
+    el("div", { class: `bar ${roles[each.index] ?? ""}`, style: `--share: ${100 * each.probability}%` }, el("span", {}, nameOf(model, each)), onlyLabels(model) ? "" : percent(each.probability));
   return el("div", {}, el("h3", {}, title), predictions.map(bar));
 }
 
@@ -68,6 +69,7 @@ export function attackResult(job) {
     el("figure", {}, picture(result.images[name], caption), el("figcaption", {}, el("span", {}, caption), downloads.map((each) => downloadButton(job, ...each))));
   const caveats = [
     result.success && result.confidence_reached === false && `It is fooled by only ${figure(result.margin)} logits. More steps may help.`,
+    request.surrogates && `The example was made on ${request.surrogates.replaceAll(",", ", ")}.`,
     result.zero_gradient && "The model hides its gradient, so a failure proves nothing.",
   ];
   const answer = card(

@@ -10,6 +10,7 @@ from greenfly.errors import NotFound
 from greenfly.jobs.registry import LOADING, READY
 from greenfly.schemas.evaluation_requests import EvaluationFields
 from greenfly.schemas.fields import AttackDescription, describe_attacks, schemas_of
+from greenfly.schemas.parameters import attacks_for
 from greenfly.schemas.requests import AttackFields
 from greenfly_app.context import Service, TheService
 
@@ -20,6 +21,7 @@ class ServedModel(ModelDescription):
     status: str = Field(description="`ready`, `loading` or `failed`.")
     speed_ups: list[str] | None = Field(description="Empty if the stock model runs; null until a worker has loaded it.")
     error: str | None = None
+    attacks: list[str] = Field(description="Those that it takes, going by what it gives.")
     synonyms: dict[int, str] = Field(description="By index, a name of its own for each class that shares its name.")
 
 
@@ -67,5 +69,5 @@ def _served(service: Service, name: str, state: str) -> ServedModel | Undescribe
     if description := service.registry.last_description(name):
         speed_ups = service.registry.speed_ups().get(name)
         about = {"status": status, "error": error, "speed_ups": speed_ups, "synonyms": description.unique_names}
-        return ServedModel(**description.model_dump() | about)
+        return ServedModel(**description.model_dump() | about, attacks=attacks_for(description.gives))
     return UndescribedModel(name=name, status=status, error=error)

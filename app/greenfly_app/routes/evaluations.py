@@ -8,7 +8,6 @@ from fastapi import APIRouter, Depends, Request, Response
 from greenfly.datasets.files import Archive
 from greenfly.datasets.idx import unpacked
 from greenfly.datasets.manifest import DATASET, MANIFEST, make_manifest
-from greenfly.errors import InvalidInput
 from greenfly.jobs.kinds import new_record
 from greenfly.jobs.record import Record, tier_of
 from greenfly.jobs.submissions import submit
@@ -39,16 +38,14 @@ async def evaluate(
     request: Request, service: TheService, owner: Owner, prefer: Prefer, key: RetryKey = None
 ) -> Response:
     """Runs a list of attacks over a dataset, spread over all workers."""
-    async with read_form(request, "dataset", optional_file="labels") as (upload, fields):
+    async with read_form(request, "dataset", ["labels"]) as (upload, fields, extras):
         file = upload.file
-        labels = fields.pop("labels", None)
-        if isinstance(labels, str):
-            raise InvalidInput("labels came as text. Send it as a file: curl -F labels=@labels.csv.", "labels")
 
         def queue() -> Record:
             describe = cache(service.registry.describe)
             resolved = resolve_evaluation(fields, describe, service.settings.max_gradients)
             model = describe(resolved.model)
+            labels = extras["labels"].read() if extras else None
             manifest = make_manifest(unpacked(Archive(file, service.settings)), model, resolved, labels)
             about = as_sent(upload, fields)
             manifest.name = about["name"]

@@ -1,4 +1,4 @@
-"""An attack's only way to the model. It leaves finished images out of the batch, and counts gradients."""
+"""An attack's only way to the model. It leaves finished images out of the batch, and counts its passes."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -20,23 +20,25 @@ class Outputs(NamedTuple):
 
 class ModelAccess:
     def __init__(self, model: TransformedModel, photos: PhotoPipeline, seeds: list[int], lockstep: bool | None = None):
-        classifier, self.model, self.photos = model.classifier, model, photos
+        classifier, self.model, self.photos, self.seeds = model.classifier, model, photos, seeds
         self.batch = Batch(torch.from_numpy(photos.grid).to(classifier.device, classifier.dtype), seeds, photos.block)
         self.masks = Masks(classifier.device.type == "cuda" if lockstep is None else lockstep)
-        self.gradients = self.batch.per_image(0).long()
+        self.gradients, self.queries = (self.batch.per_image(0).long() for _ in range(2))
         self.zero_gradient: Tensor | None = None  # Where the first gradient was zero.
         self._generators = [torch.Generator(classifier.device).manual_seed(seed) for seed in seeds if model.random]
 
     def __call__(self, images: Tensor, active: Tensor, differentiable: bool, low_precision: bool = False) -> Outputs:
+        """`active` is N×K, for N·K rows of `images`. K is 1, unless several attempts share a pass with no gradient."""
+        tries, differentiable = active.shape[1], differentiable and self.model.classifier.gives == "gradients"
         whole = self.masks.lockstep or active.all() or not active.any()  # Many models cannot take an empty batch.
-        index = None if whole else active[:, 0].nonzero()[:, 0]
-        rows = range(len(images)) if index is None else index.tolist()
+        index = None if whole else active.flatten().nonzero()[:, 0]
+        rows = [row // tries for row in (range(len(images)) if index is None else index.tolist())]
 
         def select(values: Tensor) -> Tensor:
             return values if index is None else values[index]
 
         def spread(part: Tensor) -> Tensor:
-            return part if index is None else part.new_zeros(len(active), *part.shape[1:]).index_copy_(0, index, part)
+            return part if index is None else part.new_zeros(len(images), *part.shape[1:]).index_copy_(0, index, part)
 
         inputs = select(images).detach().requires_grad_(differentiable)
         generators = [self._generators[row] for row in rows if self._generators for _ in range(self.photos.views)]
@@ -45,6 +47,7 @@ class ModelAccess:
             logits = self.model.sample(seen, generators, low_precision=low_precision).unflatten(0, (len(rows), -1))
             mean = logits.mean(2)  # Its gradient is the expectation over the transform (EOT).
         draws = spread(logits.detach())
+        self.queries += active.sum(1, keepdim=True) * draws.shape[1:3].numel()
 
         def backward(weights: Tensor, needed: Tensor, retain_graph: bool) -> Tensor:
             nonlocal mean

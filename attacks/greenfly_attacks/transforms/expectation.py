@@ -21,17 +21,26 @@ class Transform:
     random: Callable[[Tensor, torch.Generator, int], Tensor] | None = None  # So many draws of one C×H×W image.
     draws: int = 1  # For each gradient.
 
+    def then(self, draw_one: Callable[[Tensor, torch.Generator], Tensor]) -> "Transform":
+        """Returns this transform followed by a random one, with a single draw of both for each gradient."""
+
+        def both(image: Tensor, generator: torch.Generator, draws: int) -> Tensor:
+            earlier = self.random(image, generator, draws) if self.random else image.expand(draws, *image.shape)
+            return draw_one(earlier, generator)
+
+        return Transform(self.fixed, both)
+
 
 class TransformedModel:
     def __init__(self, classifier: Classifier, transform: Transform) -> None:
-        self.classifier, self._transform, self.random = classifier, transform, transform.random is not None
+        self.classifier, self.transform, self.random = classifier, transform, transform.random is not None
 
     def sample(
         self, images: Tensor, generators: Sequence[torch.Generator], draws: int = 0, low_precision: bool = False
     ) -> Tensor:
         """Returns N×draws×classes logits for N×C×H×W `images`. A random transform needs a generator for each."""
-        seen, draws = self._transform.fixed(images), draws or self._transform.draws
-        if draw := self._transform.random:
+        seen, draws = self.transform.fixed(images), draws or self.transform.draws
+        if draw := self.transform.random:
             seen = torch.cat([draw(image, own, draws) for image, own in zip(seen, generators, strict=True)])
         return torch.unflatten(self.classifier(seen, low_precision), 0, (len(images), -1))
 

@@ -30,13 +30,17 @@ class PhotoPipeline:
         across, down = axes_of((width, height), self._spec) if self._spec else untouched
         self.block = max(min(width // across.resized, height // down.resized), 1)
         self._rows, self._columns = _span(down, self.block), _span(across, self.block)
-        self.grid = np.stack([self._block_means(photo) if self._spec else photo for photo in originals])
+        self.grid = self.grid_of(originals)
         if self._spec:
             self._down = _resampling(down, self._rows, self.block, self._spec)
             self._across = _resampling(across, self._columns, self.block, self._spec)
         # A block of several pixels is nearly flat to a JPEG, which then passes it on as it is.
         corner = (self._rows.start, self._columns.start)
         self._jpeg_gradient = JpegGradient(quality, corner) if quality and self.block == 1 else lambda change: change
+
+    def grid_of(self, photos: Sequence[Pixels]) -> Pixels:
+        """Returns the mean of each block, for `photos` of the originals' size."""
+        return np.stack([self._block_means(photo) if self._spec else photo for photo in photos])
 
     def paint(self, row: int, grid: Pixels) -> Pixels:
         """Returns that row's original, with each block changed as its cell of `grid` has been."""

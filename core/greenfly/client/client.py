@@ -46,17 +46,26 @@ class Client:
         self._description = cache(self.model)
 
     def attack(
-        self, image: Photo, *, timeout: float = math.inf, watch: Watch | None = None, **fields: Value
+        self,
+        image: Photo,
+        *,
+        target_image: Photo | None = None,
+        timeout: float = math.inf,
+        watch: Watch | None = None,
+        **fields: Value,
     ) -> Example:
         """Attacks one photo, and returns the example with its files.
 
         Args:
             image: A path, the bytes of a file or a PIL image.
+            target_image: An image of the target class, given likewise, from which a targeted `decision` starts.
             timeout: Seconds after which the job is cancelled and `TimeoutError` is raised.
             watch: Called with the job about once a second until it ends.
             **fields: Those of POST /attack, such as model="flower_cnn", attack="pgd" or epsilon="8/255".
         """
-        job = self._run("/attack", {"image": self._upload(image, fields)}, fields, timeout, watch)
+        photos = {"image": image, "target_image": target_image}
+        uploads = {name: self._upload(photo, fields) for name, photo in photos.items() if photo is not None}
+        job = self._run("/attack", uploads, fields, timeout, watch)
         assert isinstance(job.result, AttackResult)
         files = {name: b64decode(uri.partition(",")[2]) for name, uri in (job.result.images or {}).items()}
         return Example(job, {ADVERSARIAL_JPEG if name == "jpeg" else f"{name}.png": files[name] for name in files})

@@ -34,6 +34,7 @@ class Record(BaseModel):
     request: dict[str, Any]
     name: str | None = None  # The upload's.
     sent: dict[str, str] | None = None  # The fields before defaults were filled in.
+    attached: list[str] = []  # The further images that came with it.
     tier: int
     batch_key: str | None = None  # Jobs with the same key can run as one batch.
     retry_key: str | None = None

@@ -51,8 +51,19 @@ FLOWER_CNN_ROBUST = FLOWER_CNN.model_copy(
 MNIST_CNN_ROBUST = MNIST_CNN.model_copy(
     update={"name": "mnist_cnn_robust", "summary": "mnist_cnn, trained on DDN examples of L2 up to 2.4."}
 )
+CIFAR10_CNN_ROBUST = CIFAR10_CNN.model_copy(
+    update={"name": "cifar10_cnn_robust", "summary": "cifar10_cnn, trained on PGD examples of ε 8/255."}
+)
 
 BUILTIN_MODELS = {
     model.name: model
-    for model in (INCEPTION_V3, FLOWER_CNN, FLOWER_CNN_ROBUST, MNIST_CNN, MNIST_CNN_ROBUST, CIFAR10_CNN)
+    for model in (
+        INCEPTION_V3,
+        FLOWER_CNN,
+        FLOWER_CNN_ROBUST,
+        MNIST_CNN,
+        MNIST_CNN_ROBUST,
+        CIFAR10_CNN,
+        CIFAR10_CNN_ROBUST,
+    )
 }

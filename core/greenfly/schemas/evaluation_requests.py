@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from greenfly.descriptions import ModelDescription
 from greenfly.errors import InvalidInput
-from greenfly.schemas.parameters import ATTACKS, DEFAULT_ATTACK, AnyCase, Auto, Budget, Iterated
+from greenfly.schemas.parameters import ATTACKS, AnyCase, Auto, BlackBox, Budget, Iterated, Parameters, default_attack
 from greenfly.schemas.requests import (
     LEAST_LIKELY,
     AttackFields,
@@ -28,6 +28,7 @@ from greenfly.schemas.threats import Threat
 
 DEFAULT_ATTACKS = "fgsm,pgd,lattice"
 _GATE_ATTACKS = "fgsm,pgd"
+_WITHOUT_GRADIENTS, _GATE_WITHOUT_GRADIENTS = "black_box,decision", "black_box"
 ALL = "all"
 _MAX_ATTACKS = 100
 _FOR_EACH_ATTACK = {"seed", "defence", "resolution", "survive"}  # Unless it has its own.
@@ -38,7 +39,7 @@ class EvaluationFields(PredictFields):
         default=DEFAULT_ATTACKS,
         description='A JSON list of objects with the fields of /attack, such as [{"attack": "pgd", "epsilon": '
         '"4/255"}], or names with commas. A target may also be `all` or `random:N`, and epsilon may list '
-        "several budgets with commas.",
+        "several budgets with commas. A model that gives no gradients gets black_box,decision by default.",
     )
     limit: int | None = Field(
         default=None, ge=1, description="Use only this many readable images, from each class in turn."
@@ -48,7 +49,8 @@ class EvaluationFields(PredictFields):
         default=None, description="Whether the model's own predictions stand in if no labels can be used."
     )
     gate: Annotated[bool | None, AnyCase] = Field(
-        default=None, description="true adds `auto` at each threat, and stops on skipped or unlabelled images."
+        default=None,
+        description="true adds the strongest attack at each threat, and stops on skipped or unlabelled images.",
     )
     max_skipped: int | None = Field(default=None, ge=0, description="Stop if more images are skipped; 0 for a gate.")
     resolution: Resolution = "model"
@@ -118,12 +120,19 @@ def resolve_evaluation(fields: Mapping[str, Any], describe: Describe, max_gradie
     shared = validate(EvaluationFields, {name: fields[name] for name in fields.keys() - options}, "an evaluation")
     model, attacks, number = describe(shared.model), list[ListedAttack](), 0
     for_each = shared.model_dump(include=_FOR_EACH_ATTACK)
-    entries = parse_attacks(_GATE_ATTACKS if shared.gate and "attacks" not in fields else shared.attacks)
+    if model.gives == "gradients":
+        strongest, usual = Auto.name, _GATE_ATTACKS if shared.gate else DEFAULT_ATTACKS
+    else:
+        strongest, usual = BlackBox.name, _GATE_WITHOUT_GRADIENTS if shared.gate else _WITHOUT_GRADIENTS
+    entries = parse_attacks(shared.attacks if "attacks" in fields else usual + ",transfer" * ("surrogates" in options))
     try:
         for place, entry in enumerate(entries):
-            number, entries[place] = place + 1, for_each | tidy_fields(entry.items())
+            number, entries[place] = (
+                place + 1,
+                {"attack": default_attack(model.gives)} | for_each | tidy_fields(entry.items()),
+            )
         if shared.gate and not any(_takes(entry, "epsilon") for entry in entries):
-            entries.append(for_each | {"attack": Auto.name})
+            entries.append(for_each | {"attack": strongest})
         for option, value in options.items():
             for entry in [entry for entry in entries if _takes(entry, option)] or entries:
                 entry.setdefault(option, value)
@@ -141,13 +150,13 @@ def resolve_evaluation(fields: Mapping[str, Any], describe: Describe, max_gradie
         )
     request = EvaluationRequest(**shared.model_dump(exclude={"attacks"}), attacks=attacks)
     if request.gate:
-        request.attacks += _missing_from_a_gate(attacks)
+        request.attacks += _missing_from_a_gate(attacks, ATTACKS[strongest])
         request.max_skipped = request.max_skipped or 0
     return request
 
 
 def _takes(entry: dict[str, Any], option: str) -> bool:
-    attack = ATTACKS.get(str(entry.get("attack", DEFAULT_ATTACK)).lower())
+    attack = ATTACKS.get(str(entry["attack"]).lower())
     return attack is None or option in attack.model_fields or option in AttackFields.model_fields
 
 
@@ -160,12 +169,12 @@ def _for_each_budget(entry: dict[str, Any]) -> list[dict[str, Any]]:
     return [entry | {"epsilon": each} for each in budgets]
 
 
-def _missing_from_a_gate(attacks: list[ListedAttack]) -> list[ListedAttack]:
-    """Returns `auto`, untargeted and aware of the defence, for each threat that has no such attack yet."""
+def _missing_from_a_gate(attacks: list[ListedAttack], strongest: type[Parameters]) -> list[ListedAttack]:
+    """Returns the `strongest` attack, untargeted and aware of the defence, for each threat that lacks it."""
     wanted: dict[Threat, ListedAttack] = {}
     for attack in attacks:
         if threat := Threat.of(attack.model_dump()):
-            parameters = Auto.model_validate({"norm": threat.scale.norm, "epsilon": threat.epsilon})
+            parameters = strongest.model_validate({"norm": threat.scale.norm, "epsilon": threat.epsilon})
             plain = {"target": None, "survive": None, "adaptive": True if attack.defence else None}
             wanted.setdefault(threat, attack.model_copy(update={"parameters": parameters} | plain))
     return [attack for attack in wanted.values() if attack not in attacks]

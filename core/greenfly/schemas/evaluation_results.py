@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, Field
 
+from greenfly.access import Access
 from greenfly.schemas.formatting import counted, percent, settings, size
 from greenfly.schemas.threats import Scale, Threat
 
@@ -51,6 +52,7 @@ class AttackSummary(Case):
     mean_norm: float | None
     median_norm: float | None
     gradients: float = Field(description="For each image and target.")
+    queries: float | None = Field(default=None, description="For each image and target.")
     seconds: float = Field(description="For each image and target.")
     least_likely: Case | None = Field(description="With several targets: the hardest one for each image.")
     unaware_success_rate: float | None = Field(description="Of an attacker who does not know of the defence.")
@@ -128,6 +130,7 @@ class Provenance(BaseModel):
     dataset: str = Field(description="A SHA-256 of the evaluated files' contents, and of which share a label.")
     dataset_name: str
     device: str
+    access: Access = Field(default="gradients", description="The most that any attack had from the model.")
 
 
 class EvaluationResult(BaseModel):
@@ -172,11 +175,16 @@ class EvaluationResult(BaseModel):
                 found.append(
                     f"{start} are fooled by a change of {far.scale.amount(far.median)} or less{far.scale.conditions}."
                 )
-        return found or [f"{opening(round(self.clean_accuracy * self.images))}."]
+        found = found or [f"{opening(round(self.clean_accuracy * self.images))}."]
+        if self.provenance and self.provenance.access != "gradients":
+            had = "scores" if self.provenance.access == "scores" else "top class"
+            found.append(f"The attacker had only the model's {had}. One with its weights could do much better.")
+        return found
 
     def overview(self) -> list[list[str]]:
         """Returns a heading, a row for each attack and the worst case, for a terminal or a notebook."""
-        rows = [["attack", "images", "success", "robust accuracy", "mean L2", "median L2", "gradients", "seconds"]]
+        cost = "queries" if self.provenance and self.provenance.access != "gradients" else "gradients"
+        rows = [["attack", "images", "success", "robust accuracy", "mean L2", "median L2", cost, "seconds"]]
         for attack in self.attacks:
             words = [attack.request["attack"], attack.norm, *settings(attack.request, _TELLING)]
             words += ["unaware"] * (attack.request.get("adaptive") is False)
@@ -184,7 +192,7 @@ class EvaluationResult(BaseModel):
             success = percent(attack.success_rate)
             if attack.unaware_success_rate is not None:
                 success += f" (unaware {percent(attack.unaware_success_rate)})"
-            sizes = map(size, (attack.mean_l2, attack.median_l2, attack.gradients, attack.seconds))
+            sizes = map(size, (attack.mean_l2, attack.median_l2, getattr(attack, cost), attack.seconds))
             rows.append([", ".join(words), str(attack.attacked), success, percent(attack.robust_accuracy), *sizes])
         worst = self.worst_case
         robust = "not measured" if worst.robust_accuracy is None else percent(worst.robust_accuracy)

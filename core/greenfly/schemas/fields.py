@@ -7,9 +7,14 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
+from greenfly.access import Access
 from greenfly.schemas.evaluation_requests import ATTACK_OPTIONS, EvaluationFields
-from greenfly.schemas.parameters import ATTACKS, Access
+from greenfly.schemas.parameters import ATTACKS
 from greenfly.schemas.requests import AttackFields
+
+TARGET_IMAGE = "target_image"
+ATTACHMENTS = {TARGET_IMAGE: "An image of the target class, from which a targeted `decision` starts."}
+"""The further images that an attack may be given, with their help."""
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,7 @@ class AttackDescription(BaseModel):
     name: str
     kind: str = Field(description="`budget` stays within epsilon; `minimal` looks for the smallest perturbation.")
     needs: Access = Field(description="What it needs of the model.")
+    starts_from_target: bool = Field(description="Whether a target needs a `target_image` too.")
     summary: str
     parameters: dict[str, dict[str, Any]] = Field(description="A JSON Schema for each, with its default and range.")
     targeted_defaults: dict[str, Any]
@@ -55,6 +61,7 @@ def describe_attacks() -> list[AttackDescription]:
             name=attack.name,
             kind=attack.kind,
             needs=attack.needs,
+            starts_from_target=attack.starts_from_target,
             summary=getdoc(attack) or "",
             parameters=schemas_of(attack),
             targeted_defaults=attack.targeted_defaults,

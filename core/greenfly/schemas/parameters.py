@@ -1,16 +1,16 @@
 """Each attack's parameters, declared once. The form, OpenAPI and the command line derive from these."""
 
 import math
+from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from greenfly.access import IN_WORDS, Access, suffices
 from greenfly.errors import InvalidInput
 
 LEVELS = 255
 Norm = Literal["l0", "l1", "l2", "linf"]
-Access = Literal["gradients", "scores", "labels"]
-"""What a model gives, or an attack needs. Each includes those after it."""
 
 
 def parse_fraction(value: object) -> object:
@@ -42,6 +42,7 @@ StepSize = Annotated[
 Gamma = Annotated[float, Field(gt=0, lt=1, description="The radius's relative change in a step (γ)."), Fractional]
 Restarts = Annotated[int, Field(ge=1, le=1000, description="Random starts to try while the model is not fooled.")]
 Candidates = Annotated[int, Field(ge=2, le=1000, description="Top classes to consider, the label included.")]
+Queries = Annotated[int, Field(ge=3, le=1_000_000, description="The most images to put through the model.")]
 StopEarly = Annotated[bool, Field(description="Stop at the first step that fools the model."), AnyCase]
 NORM = Field(description="How the perturbation is measured.")
 
@@ -84,6 +85,7 @@ class Parameters(BaseModel):
     needs: ClassVar[Access] = "gradients"
     kind: ClassVar[Literal["budget", "minimal"]] = "minimal"
     unbounded: ClassVar[bool] = True  # Nothing limits its perturbation, so it should always succeed.
+    starts_from_target: ClassVar[bool] = False  # With a target, it needs an image of that class.
     targeted_defaults: ClassVar[dict[str, Any]] = {}
     norm_defaults: ClassVar[dict[str, dict[str, Any]]] = {}
 
@@ -98,6 +100,10 @@ class Parameters(BaseModel):
     def usual_gradients(self) -> int:
         """What one image usually costs, which decides which jobs go first."""
         return self.most_gradients
+
+    @property
+    def surrogate_names(self) -> list[str]:
+        return []
 
 
 class Budget(Parameters):
@@ -344,11 +350,75 @@ class Lattice(Parameters):
         return self.max_steps
 
 
+class Transfer(Budget):
+    """Makes the example on other models, and asks this one only before and after."""
+
+    name = "transfer"
+    needs = "labels"
+
+    norm: Annotated[Literal["linf", "l2"], NORM, AnyCase] = "linf"
+    epsilon: Epsilon = 16 / 255
+    steps: Steps = 200
+    surrogates: str = Field(default="", description="Served models that give gradients, with commas between.")
+
+    @property
+    def surrogate_names(self) -> list[str]:
+        return self.surrogates.split(",") if self.surrogates else []
+
+    @property
+    def most_gradients(self) -> int:
+        return self.steps * max(len(self.surrogate_names), 1)
+
+
+class Decision(Parameters):
+    """Looks for a small L2 while it sees only the model's top class (after Reza et al. 2023)."""
+
+    name = "decision"
+    needs = "labels"
+    starts_from_target = True
+
+    norm: Annotated[Literal["l2"], NORM, AnyCase] = "l2"
+    steps: Queries = 1000
+
+
+class BlackBox(Budget):
+    """The worst case over the searches that take no gradients: for a model that gives none."""
+
+    name = "black_box"
+    needs = "labels"
+
+    norm: Annotated[Literal["linf", "l2"], NORM, AnyCase] = "linf"
+    steps: Queries = 5000
+
+
+_WHITE_BOX = Lattice, Fgsm, Bim, Pgd, Jsma, Cw, Deepfool, Ddn, Apgd, Auto, Fmn, SigmaZero
 ATTACKS: dict[str, type[Parameters]] = {
-    attack.name: attack
-    for attack in (Lattice, Fgsm, Bim, Pgd, Jsma, Cw, Deepfool, Ddn, Apgd, Square, Auto, Fmn, SigmaZero)
+    attack.name: attack for attack in (*_WHITE_BOX, Square, Transfer, Decision, BlackBox)
 }
 DEFAULT_ATTACK = Lattice.name
+
+
+def default_attack(gives: Access) -> str:
+    return DEFAULT_ATTACK if gives == "gradients" else Decision.name
+
+
+def attacks_for(gives: Access) -> list[str]:
+    return [name for name, attack in ATTACKS.items() if suffices(gives, attack.needs)]
+
+
+def access_used(attacks: Iterable[Parameters], gives: Access) -> Access:
+    """Returns the most that any of the `attacks` takes from a model that `gives` that."""
+    used = {"scores" if isinstance(each, BlackBox) and gives != "labels" else each.needs for each in attacks}
+    return "gradients" if "gradients" in used else "scores" if "scores" in used else "labels"
+
+
+def check_access(model: str, gives: Access, attack: Parameters | type[Parameters]) -> None:
+    if not suffices(gives, attack.needs):
+        raise InvalidInput(
+            f"{attack.name} needs {attack.needs}, and {model} gives {IN_WORDS[gives]}. "
+            f"It takes {', '.join(attacks_for(gives))}.",
+            "attack",
+        )
 
 
 def budget_defaults(l2: float, linf: float | None = None) -> dict[str, dict[str, Any]]:

@@ -84,7 +84,7 @@ class AttackResult(BaseModel):
     )
     success_rate: float | None = Field(default=None, description="Over 100 draws of a random defence.")
     already_adversarial: bool
-    margin: float = Field(description="How far past the decision boundary the PNG is, in logits.")
+    margin: float = Field(description="How far past the decision boundary the PNG is, in logits; ±1 with only labels.")
     confidence_reached: bool | None = Field(
         default=None, description="With `confidence`: whether the margin is that large."
     )
@@ -95,6 +95,7 @@ class AttackResult(BaseModel):
     psnr: float | None = Field(description="In decibels; null when the images are equal.")
     ssim: float
     gradients: int = Field(description="Backward passes spent on this image.")
+    queries: int | None = Field(default=None, description="Images that the attacked model was shown for this one.")
     seconds: float = Field(description="This image's share of its batch's time in the attack and verification.")
     perturbation_scale: float = Field(description="perturbation.png is 128 + scale × (adversarial − original).")
     details: dict[str, float] = Field(default={}, description="What the attack settled on, such as C&W's c.")
@@ -128,6 +129,10 @@ class AttackResult(BaseModel):
             if was == now:  # As a random defence's average can be.
                 return outcome, f"The model is wrong in at least half of the draws, though {was} leads on average."
             return outcome, f"The model saw {was}, and now sees {'the target, ' if self.target else ''}{now}."
+        if self.details.get("found_start") == 0:
+            if self.target:
+                return "no start", f"The model does not see {self._name(self.target)} in the image to start from."
+            return "no start", f"The model saw {was} in every image that the attack tried to start from."
         if self.jpeg and self.margin >= SUCCESS_MARGIN:
             seen = self._name(self.jpeg.after[0])
             return "only the PNG fools it", f"The model sees {now} in the PNG, but {seen} in the JPEG."
@@ -160,6 +165,7 @@ class Job(BaseModel):
     expires_at: datetime | None = Field(description="When the job and its files go; null until it has ended.")
     request: dict[str, Any]
     sent: dict[str, str] | None = Field(default=None, description="The fields as they were sent, without defaults.")
+    attached: list[str] = Field(default=[], description="The further images that were sent, each at NAME.png.")
     notice: str | None = Field(default=None, description="Why no running worker can take the job, if none can.")
     result: AttackResult | EvaluationResult | None = None
     error: ProblemDetails | None = None

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, TypeVar, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_serializer, model_validator
 
-from greenfly.descriptions import ModelDescription
+from greenfly.access import IN_WORDS
+from greenfly.descriptions import ModelDescription, matching_classes
 from greenfly.errors import GreenflyError, InvalidInput
 from greenfly.schemas.builtin import DEFAULT_MODEL
 from greenfly.schemas.defences import DefenceName, parse_defence, passes_per_gradient
@@ -17,6 +18,9 @@ from greenfly.schemas.parameters import (
     LEVELS,
     AnyCase,
     Parameters,
+    Transfer,
+    check_access,
+    default_attack,
     parse_fraction,
     whole_levels,
 )
@@ -112,8 +116,12 @@ class AttackRequest(BaseModel):
         return 1 if self.full_size else max(of_the_model // self.passes_per_step, 1)
 
     @property
-    def other_models(self) -> list[str]:
+    def transfer_names(self) -> list[str]:
         return self.transfer_to.split(",") if self.transfer_to else []
+
+    @property
+    def other_models(self) -> list[str]:
+        return [*self.parameters.surrogate_names, *self.transfer_names]
 
     @model_serializer(mode="wrap")
     def _as_fields(self, dump: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
@@ -159,9 +167,16 @@ def resolve_attack(fields: Mapping[str, Any], describe: Describe, max_gradients:
     if shared.target is not None:
         least_likely = shared.target.lower().replace(" ", "_").replace("-", "_") == LEAST_LIKELY
         target = LEAST_LIKELY if least_likely else model.class_index(shared.target, "target")
+    if target == LEAST_LIKELY and model.gives == "labels":
+        raise InvalidInput(f"{model.name} gives only labels, so no class is the least likely. Name one.", "target")
     if label is not None and label == target:
         raise InvalidInput(f"label and target are both {model.classes[label]}. Choose another target.", "target")
-    parameters = resolve_parameters(shared.attack, own, target is not None, model.defaults)
+    attack = shared.attack if "attack" in fields else default_attack(model.gives)
+    if attack in ATTACKS:
+        check_access(model.name, model.gives, ATTACKS[attack])
+    parameters = resolve_parameters(attack, own, target is not None, model.defaults)
+    if isinstance(parameters, Transfer):
+        parameters.surrogates = _checked_surrogates(parameters.surrogates, model, target, describe)
     request = AttackRequest(
         model=model.name,
         parameters=parameters,
@@ -170,7 +185,7 @@ def resolve_attack(fields: Mapping[str, Any], describe: Describe, max_gradients:
         target=target,
         defence=shared.defence,
         adaptive=shared.adaptive if shared.defence else None,
-        transfer_to=_served_names(shared.transfer_to or "", describe),
+        transfer_to=_served_names(shared.transfer_to or "", describe, "transfer_to"),
         resolution=shared.resolution,
         survive=shared.survive,
         bit_depth=shared.bit_depth,
@@ -184,12 +199,30 @@ def resolve_attack(fields: Mapping[str, Any], describe: Describe, max_gradients:
     return request
 
 
-def _served_names(typed: str, describe: Describe) -> str | None:
+def _checked_surrogates(typed: str, model: ModelDescription, target: int | str | None, describe: Describe) -> str:
+    if not (names := _served_names(typed, describe, "surrogates")):
+        raise InvalidInput("transfer needs surrogates: other served models, with commas between.", "surrogates")
+    for surrogate in map(describe, names.split(",")):
+        shared, fault = matching_classes(model, surrogate), None
+        if surrogate.name == model.name:
+            fault = "is the model under attack"
+        elif surrogate.gives != "gradients":
+            fault = f"gives {IN_WORDS[surrogate.gives]}"
+        elif not shared:
+            fault = f"has no class of the same name as one of {model.name}'s"
+        elif isinstance(target, int) and target not in shared:
+            fault = f"has no class {model.classes[target]!r}"
+        if fault:
+            raise InvalidInput(f"{surrogate.name} {fault}, so it cannot be a surrogate here.", "surrogates")
+    return names
+
+
+def _served_names(typed: str, describe: Describe, field: str) -> str | None:
     names = dict.fromkeys(name.strip().lower() for name in typed.split(",") if name.strip())
     try:
         return ",".join(describe(name).name for name in names) or None
     except GreenflyError as error:
-        error.field = "transfer_to"
+        error.field = field
         raise
 
 

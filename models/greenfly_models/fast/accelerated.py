@@ -1,6 +1,6 @@
 """The fast forms of a model that users and the library ask for."""
 
-from contextlib import suppress
+import logging
 from copy import deepcopy
 
 from torch import Tensor, nn
@@ -9,9 +9,12 @@ from greenfly_models.adapter import Adapter, Contiguous, find_form
 from greenfly_models.classifier import Network, call, example_images
 from greenfly_models.fast.tune import tune
 from greenfly_models.rounding import rounding_error
+from greenfly_models.soft_relu import soft_relus
 
 # Tuning takes about as long as the fast form saves on this many passes of one image, or on this many input values.
 _LEAST_PASSES, _LEAST_VALUES = 60, 9_000_000
+
+log = logging.getLogger(__name__)
 
 
 class Accelerated(nn.Module):
@@ -48,20 +51,36 @@ def _frozen_copy(model: nn.Module) -> nn.Module:
 class FastWhenBusy:
     """Runs the stock model until it has done enough work to repay tuning, and a tuned copy from then on.
 
-    It counts passes and not seconds, so that the same call gives the same pixels.
+    It counts passes and not seconds, so that the same call gives the same pixels. A model that notes its own calls, in
+    an attribute or through a hook, is never replaced.
     """
 
     def __init__(self, model: nn.Module) -> None:
         """`model` returns logits, and is left as it was."""
-        self._model, self._passes = model, 0
+        self._model, self._passes, self._state = model, 0, _state_of(model)
         self._network: Network = Contiguous(model)
 
     def __call__(self, images: Tensor, low_precision: bool = False) -> Tensor:
         earlier, self._passes = self._passes, self._passes + len(images)
         if earlier < max(_LEAST_PASSES, _LEAST_VALUES / images.shape[1:].numel()) <= self._passes:
-            with suppress(Exception):  # A user's model may hold something that cannot be copied.
-                self._network = tune(_frozen_copy(self._model), example_images(images.shape[1:], images.device))
+            self._tune(example_images(images.shape[1:], images.device))
         return call(self._network, images, low_precision)
 
     def low_precision(self, images: Tensor) -> Tensor:
         return self(images, low_precision=True)
+
+    def _tune(self, example: Tensor) -> None:
+        hooked = any(layer._forward_hooks or layer._forward_pre_hooks for layer in self._model.modules())
+        try:
+            if not hooked and _state_of(self._model) == self._state:
+                with soft_relus(False):
+                    self._network = tune(_frozen_copy(self._model), example)
+        except Exception as error:  # A user's model may hold something that cannot be copied.
+            log.info("Running the stock model: %r", error)
+
+
+def _state_of(model: nn.Module) -> list[object]:
+    values = [value for layer in model.modules() for value in (*vars(layer).values(), *layer.buffers(recurse=False))]
+    counts = [each._version for each in values if isinstance(each, Tensor) and not each.is_inference()]
+    sizes = [len(each) for each in values if isinstance(each, list | dict | set)]
+    return [counts, sizes, [each for each in values if isinstance(each, int | float)]]

@@ -4,12 +4,13 @@ As on the CPU, the forward pass is exact by default, and the backward one is not
 """
 
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from greenfly_models.precision import float32_precision
+from greenfly_models.soft_relu import softening
 
 _WARM_UP_PASSES = 2
 # cuDNN takes seconds to plan for a new batch size, so batches are padded to a few sizes.
@@ -81,6 +82,9 @@ class Graphed(nn.Module):
         self._captures: dict[tuple[tuple[int, ...], bool], _Capture] = {}
 
     def forward(self, images: Tensor, low_precision: bool = False) -> Tensor:
+        if softening.get():  # A replay would have the plain derivatives.
+            with float32_precision(exact=not low_precision):
+                return cast(Tensor, self.model(images))
         key = ((padded_size(len(images)), *images.shape[1:]), low_precision)
         capture = self._captures.pop(key, None)
         # A large batch that needs no gradient is not worth the memory of a graph that could give one.

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.utils import _pair
 
+from greenfly_models.soft_relu import soft_slope, softening
+
 Backward = Callable[[Any], Sequence[Any]]
 """From the output's gradient to each input's."""
 Kernel = Callable[..., tuple[Any, Backward]]
@@ -113,8 +115,11 @@ class Convolution:
 
     def __call__(self, precision: Precision, images: Tensor) -> tuple[Tensor, Backward]:
         convolve = self._forward[precision.forward]
-        output = convolve(images.to(precision.forward), self._bias, "relu" if self._relu else "none")
-        through_relu = _relu_backward(precision.backward, output) if self._relu else lambda gradient: [gradient]
+        fused = self._relu and not softening.get()
+        output = convolve(images.to(precision.forward), self._bias, "relu" if fused else "none")
+        through_relu = _relu_backward(precision.backward, output) if fused else lambda gradient: [gradient]
+        if self._relu and not fused:
+            output, through_relu = relu(precision, output)
         return output, lambda gradient: [self._transposed(*through_relu(gradient.to(self._dtype)))]
 
 
@@ -144,6 +149,9 @@ def _relu_backward(dtype: torch.dtype | None, output: Tensor) -> Backward:
 
 def relu(precision: Precision, values: Tensor) -> tuple[Tensor, Backward]:
     output = values.relu()
+    if softening.get():
+        slope = soft_slope(values).to(precision.backward)
+        return output, lambda gradient: [gradient * slope]
     return output, _relu_backward(precision.backward, output)
 
 

@@ -1,5 +1,6 @@
 """Models in one file: a `torch.export` program, TorchScript or ONNX."""
 
+import logging
 import tempfile
 import warnings
 import zipfile
@@ -12,10 +13,13 @@ from torch import Tensor, nn
 
 from greenfly.errors import InvalidInput
 from greenfly_models.classifier import example_images
+from greenfly_models.sources.foreign import as_callable
 from greenfly_models.sources.source import Source, import_extra
 
 _ANY_BATCH = 2**31
 _RESHAPES = ("aten::squeeze", "aten::view", "aten::reshape", "aten::flatten")
+
+log = logging.getLogger(__name__)
 
 
 def from_export(path: Path, size: tuple[int, int] | None, device: torch.device) -> Source:
@@ -116,4 +120,6 @@ def _read_onnx(source: Source, path: Path, size: tuple[int, int] | None) -> None
             np.testing.assert_allclose(found[0] if isinstance(found, list) else found, wanted, rtol=2e-4, atol=2e-4)
     except Exception as error:
         why = "its answers differ from ONNX Runtime's" if isinstance(error, AssertionError) else f"{error!r:.200}"
-        raise InvalidInput(f"{path.name} cannot be given gradients: {why}. Export it as .pt2 instead") from None
+        log.warning("%s cannot be given gradients, so ONNX Runtime runs it: %s", path.name, why)
+        source.network = as_callable(runtime.InferenceSession(path, providers=["CPUExecutionProvider"]))
+        source.summary += " ONNX Runtime runs it, as it could not be given gradients."

@@ -3,8 +3,9 @@
 import pkgutil
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -20,11 +21,14 @@ from greenfly_models.classifier import Assumptions, check, example_images, hash_
 from greenfly_models.sources.builtin import build, builtin_weights
 from greenfly_models.sources.class_names import Names, in_index_order, read_class_file, with_wordnet_ids
 from greenfly_models.sources.exports import from_export
+from greenfly_models.sources.foreign import as_callable, own_class_names
 from greenfly_models.sources.huggingface import download_huggingface, from_huggingface
 from greenfly_models.sources.module import owner_of
 from greenfly_models.sources.source import Source
 from greenfly_models.sources.timm_models import download_timm, from_timm
 from greenfly_models.sources.torchvision_models import download_torchvision, from_torchvision
+
+CPU = torch.device("cpu")
 
 
 class Stock(NamedTuple):
@@ -34,6 +38,7 @@ class Stock(NamedTuple):
     description: ModelDescription
     weights: str
     assumptions: Assumptions = Assumptions()
+    device: torch.device = CPU
 
 
 def download(name: str, entry: ModelEntry | None) -> None:
@@ -49,7 +54,17 @@ def download(name: str, entry: ModelEntry | None) -> None:
 
 
 def load_listed(name: str, entry: ModelEntry, device: torch.device) -> Stock:
-    """Builds and checks the model that `entry` describes."""
+    """Builds and checks the model that `entry` describes. One that gives no gradients may stay on the CPU."""
+    try:
+        return _load_on(name, entry, device)
+    except (InvalidInput, RuntimeError):
+        # NumPy and quantised networks cannot run on a GPU.
+        if device.type == "cpu" or (stock := _load_on(name, entry, CPU)).description.gives == "gradients":
+            raise
+        return stock
+
+
+def _load_on(name: str, entry: ModelEntry, device: torch.device) -> Stock:
     checkpoint = read_checkpoint(entry.locate(entry.weights)) if entry.weights else None
     source = _source(entry, checkpoint and checkpoint.state, device)
     fields = _preprocessing(entry, source)
@@ -58,15 +73,20 @@ def load_listed(name: str, entry: ModelEntry, device: torch.device) -> Stock:
     inner = Normalised(source.network, mean, std).to(device) if any(mean) or set(std) != {1} else source.network
 
     least, most = source.batch_range or (2, 2)
-    network: nn.Module = Adapter(inner, find_form(inner, example_images(spec.shape, device, min(max(least, 2), most))))
-    network = Batched(network, least, most) if source.batch_range else network
-    (checked := check(Contiguous(network), spec.shape, device)).require("gradients")
+    form = find_form(inner, example_images(spec.shape, device, min(max(least, 2), most)))
+    if only_labels := form.holds == "labels":
+        form = replace(form, width=_class_count(entry, checkpoint, source))
+    network: nn.Module = Batched(Adapter(inner, form), least, most) if source.batch_range else Adapter(inner, form)
+    checked = check(Contiguous(network), spec.shape, device, only_labels=only_labels)
+    if checked.gives != "gradients":  # It is not tuned, so it runs as it was checked.
+        network = cast(nn.Module, checked.network)
 
     names = _class_names(entry, checkpoint, source, len(checked.classes))
     description = ModelDescription(
         name=name,
         summary=entry.summary or source.summary,
         input=spec,
+        gives=checked.gives,
         classes=[each[0] for each in names],
         aliases=[list(each[1:]) for each in names] if any(each[1:] for each in names) else [],
         defaults=overridden(defaults_for(spec) | source.defaults, entry.defaults),
@@ -75,9 +95,8 @@ def load_listed(name: str, entry: ModelEntry, device: torch.device) -> Stock:
     unstated = {key for key in (*guesses, "always_resize", "decoding") if getattr(entry, key) is None}
     claimed = source.guessed or entry.classes
     weights = hash_weights(owner_of(source.network), checked, example_images(spec.shape, device))
-    return Stock(
-        network, description, weights, Assumptions(frozenset(unstated | ({"order"} if claimed else set())), mean, std)
-    )
+    assumptions = Assumptions(frozenset(unstated | ({"order"} if claimed else set())), mean, std)
+    return Stock(network, description, weights, assumptions, device)
 
 
 def _source(entry: ModelEntry, state: Mapping[str, Tensor] | None, device: torch.device) -> Source:
@@ -98,13 +117,15 @@ def _source(entry: ModelEntry, state: Mapping[str, Tensor] | None, device: torch
         return Source(build(like.name, state or {}), summary, like.input.model_dump(), True, True, names, like.defaults)
     if (folder := str(entry.locate(Path()))) not in sys.path:
         sys.path.append(folder)
-    network = pkgutil.resolve_name(str(entry.function))()
+    network = as_callable(model := pkgutil.resolve_name(str(entry.function))())
     if not callable(network):
         raise InvalidInput(f"{entry.function} returns {type(network).__name__}, not a torch.nn.Module or a function")
     if state:
         load_state(owner_of(network), state)
     owner_of(network).eval()
-    return Source(network, f"The operator's {entry.function}.", guessed=True)
+    return Source(
+        network, f"The operator's {entry.function}.", guessed=True, classes=[[each] for each in own_class_names(model)]
+    )
 
 
 def _preprocessing(entry: ModelEntry, source: Source) -> dict[str, Any]:
@@ -131,10 +152,21 @@ def _preprocessing(entry: ModelEntry, source: Source) -> dict[str, Any]:
     return fields
 
 
+def _listed_names(entry: ModelEntry) -> Names:
+    listed = entry.classes
+    return read_class_file(entry.locate(listed)) if isinstance(listed, Path) else in_index_order(listed)
+
+
+def _class_count(entry: ModelEntry, checkpoint: Checkpoint | None, source: Source) -> int:
+    names = _listed_names(entry) or in_index_order(checkpoint and checkpoint.classes) or source.classes
+    if len(names) < 2:
+        raise InvalidInput("it gives only labels, so it needs classes: their names, in the order of those labels")
+    return len(names)
+
+
 def _class_names(entry: ModelEntry, checkpoint: Checkpoint | None, source: Source, count: int) -> Names:
     if entry.classes is not None:
-        listed = entry.classes
-        names = read_class_file(entry.locate(listed)) if isinstance(listed, Path) else in_index_order(listed)
+        names = _listed_names(entry)
         if len(names) != count:
             raise InvalidInput(f"classes lists {len(names)} names, but the model returns {count} logits")
         return with_wordnet_ids(names)

@@ -1,10 +1,10 @@
 """A module or a function from the user's own program, which Greenfly only borrows."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 from weakref import WeakKeyDictionary
 
 import torch
@@ -12,16 +12,17 @@ from torch import Tensor, nn
 
 from greenfly.descriptions import Preprocessing
 from greenfly.errors import InvalidInput
-from greenfly_models.adapter import Adapter, Contiguous, Normalised, OutputForm, find_form
+from greenfly_models.adapter import UNSTATED_CLASSES, Adapter, Batched, Contiguous, Normalised, OutputForm, find_form
 from greenfly_models.classifier import Classifier, check, example_images
 from greenfly_models.fast.accelerated import Accelerated, FastWhenBusy
 from greenfly_models.precision import float32_precision
 from greenfly_models.rounding import rounding_error
+from greenfly_models.sources.foreign import as_callable, own_class_names
 
 Model = Callable[[Tensor], Any]
 
 # A check costs several passes, so a module's is repeated only when its layers or its input have changed.
-_CHECKED: WeakKeyDictionary[nn.Module, tuple[object, OutputForm, Classifier]] = WeakKeyDictionary()
+_CHECKED: WeakKeyDictionary[nn.Module, tuple[object, OutputForm, bool, Classifier]] = WeakKeyDictionary()
 # Its rounding error is measured again when its weights have changed too.
 _ROUNDING: WeakKeyDictionary[Model, tuple[object, float]] = WeakKeyDictionary()
 
@@ -38,12 +39,15 @@ def borrowed(
     takes: Preprocessing | tuple[int, int, int],
     like: Tensor,
     normalisation: tuple[list[float], list[float]] | None = None,
+    classes: int | None = None,
 ) -> Iterator[Classifier]:
     """Gives `model` as a checked classifier in eval mode, and puts its mode back afterwards.
 
     `takes` is its preprocessing or its C×H×W input. A model with no weights runs where the tensor `like` lies.
-    `normalisation` is the mean and standard deviation for a model that expects them to have been applied.
+    `normalisation` is the mean and standard deviation for a model that expects them to have been applied. The
+    number of `classes` matters only for a model that gives labels.
     """
+    classes, model = classes or len(own_class_names(model)) or UNSTATED_CLASSES, as_callable(model)
     if not callable(model) or isinstance(model, type):
         raise InvalidInput(f"model should be a torch.nn.Module or a function of a batch, not {type(model).__name__}.")
     owner = owner_of(model)
@@ -52,13 +56,13 @@ def borrowed(
         raise InvalidInput(f"The model is in {like.dtype}, whose results do not hold elsewhere. Pass model.float().")
     spec, shape = (takes, takes.shape) if isinstance(takes, Preprocessing) else (None, takes)
     modes = {layer: layer.training for layer in owner.modules()}
-    key = (shape, like.device, like.dtype, list(map(id, modes)), normalisation)
+    key = (shape, like.device, like.dtype, list(map(id, modes)), normalisation, classes)
     network = Normalised(model, *normalisation, like) if normalisation else model
 
-    def adapted(form: OutputForm) -> Model:
+    def adapted(form: OutputForm, tunable: bool = False) -> Model:
         if hasattr(network, "low_precision"):
             return network
-        tunable = owner is model and like.device.type == "cpu" and like.dtype == torch.float32
+        tunable &= owner is model and like.device.type == "cpu" and like.dtype == torch.float32
         return (FastWhenBusy if tunable and not isinstance(model, Accelerated) else Contiguous)(Adapter(network, form))
 
     def measured() -> float:
@@ -78,13 +82,39 @@ def borrowed(
             known = _CHECKED.get(owner) if owner is model else None
             if known is None or known[0] != key:
                 with float32_precision(exact=True):
-                    form = find_form(network, example_images(shape, like.device).to(like.dtype))
-                checked = check(adapted(form), shape, like.device, like.dtype)
-                known = key, form, replace(checked, network=nn.Identity())  # It must not keep the model alive.
+                    form = find_form(network, example_images(shape, like.device).to(like.dtype), classes)
+                checked = check(adapted(form), shape, like.device, like.dtype, form.holds == "labels")
+                # It must not keep the model alive.
+                known = key, form, isinstance(checked.network, Batched), replace(checked, network=nn.Identity())
             if owner is model:
                 _CHECKED[owner] = known
-            _, form, checked = known
-            yield replace(checked, network=adapted(form), preprocessing=spec, rounding_error=measured)
+            _, form, one_at_a_time, checked = known
+            if checked.gives == "gradients":
+                yield replace(checked, network=adapted(form, True), preprocessing=spec, rounding_error=measured)
+            else:
+                plain = Batched(adapted(form), 1, 1) if one_at_a_time else adapted(form)
+                yield replace(checked, network=plain, preprocessing=spec)
     finally:
         for layer, training in modes.items():
             layer.training = training
+
+
+@contextmanager
+def borrowed_surrogates(
+    models: Model | Sequence[Model],
+    victim: Classifier,
+    takes: Preprocessing | tuple[int, int, int],
+    normalisation: tuple[list[float], list[float]] | None = None,
+) -> Iterator[dict[str, Classifier]]:
+    """Gives modules that stand in for the `victim`, by name. They have no class names, so they take the victim's."""
+    with ExitStack() as stack:
+        found, like = {}, torch.empty(0, device=victim.device, dtype=victim.dtype)
+        for number, model in enumerate(models if isinstance(models, list | tuple) else [models], 1):
+            surrogate = stack.enter_context(borrowed(cast(Model, model), takes, like, normalisation))
+            count, name = len(surrogate.classes), f"surrogate_{number}"
+            if surrogate.gives != "gradients":
+                raise InvalidInput(f"Surrogate {number} gives no gradients. Take no_grad, detach and NumPy out of it.")
+            if count != len(victim.classes) and not (victim.gives == "labels" and count < len(victim.classes)):
+                raise InvalidInput(f"Surrogate {number} has {count} classes, and the model {len(victim.classes)}.")
+            found[name] = replace(surrogate, name=name, classes=victim.classes[:count])
+        yield found
