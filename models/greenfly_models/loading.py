@@ -1,5 +1,7 @@
 """Loads a model by name, and makes it fast."""
 
+from functools import partial
+
 import torch
 
 from greenfly.descriptions import ModelDescription
@@ -9,11 +11,11 @@ from greenfly.schemas.model_list import ModelEntry
 from greenfly_models.adapter import Contiguous
 from greenfly_models.batch_size import batch_size_for
 from greenfly_models.classifier import Classifier, check, example_images, hash_weights
-from greenfly_models.fast.accelerated import Accelerated
 from greenfly_models.fast.cuda_graphs import Graphed
 from greenfly_models.fast.plan import Plan
 from greenfly_models.fast.redirect import Redirected
-from greenfly_models.fast.tune import speed_ups_of
+from greenfly_models.fast.tune import speed_ups_of, tune
+from greenfly_models.rounding import remembered_rounding_error, rounding_error
 from greenfly_models.sources.builtin import stock_model
 from greenfly_models.sources.listed import Stock, load_listed
 
@@ -35,15 +37,17 @@ def load(name: str, entry: ModelEntry | None, device: torch.device) -> tuple[Cla
     classifier = Classifier(network, description.classes, device, gives=gives, name=name, aliases=description.aliases)
     classifier.preprocessing, classifier.batch_size = spec, batch_size
     classifier.weights, classifier.assumptions = weights, assumptions
+    identity = [name, weights, spec.model_dump(), description.classes, [*assumptions.mean], [*assumptions.std]]
+    description = description.model_copy(update={"fingerprint": (fingerprint := digest(*identity))})
     if gives == "gradients":
-        accelerated = Accelerated(network, example if entry else example[:1])
-        classifier.network = model = accelerated.network
+        # A function's code can change under the same fingerprint.
+        measure = rounding_error if entry and entry.function else partial(remembered_rounding_error, fingerprint)
+        error = measure(Contiguous(network), example)
+        classifier.network = model = tune(network, example if entry else example[:1])
         if isinstance(model, Graphed):
             model.capture_up_to(batch_size, example[:1])
         if entry:  # The last check is of the tuned model, called as attacks will call it.
             check(model, spec.shape, device)
-        classifier.speed_ups, classifier.rounding_error = speed_ups_of(model), lambda: accelerated.rounding_error
+        classifier.speed_ups, classifier.rounding_error = speed_ups_of(model), lambda: error
     layouts = 4 if isinstance(classifier.network, Plan | Redirected) else 1
-    identity = [name, weights, spec.model_dump(), description.classes, [*assumptions.mean], [*assumptions.std]]
-    description = description.model_copy(update={"fingerprint": digest(*identity)})
     return classifier, description, weight_bytes * layouts

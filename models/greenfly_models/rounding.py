@@ -1,13 +1,18 @@
 """Measures how far a model's margins move in float16 or TF32, in which users run it on a GPU."""
 
+from contextlib import suppress
+from importlib.metadata import version
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 import torch
 from PIL import Image
+from platformdirs import user_cache_path
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from greenfly.digest import digest
 from greenfly.imaging.samples import SAMPLE_PHOTO
 from greenfly_models.classifier import Network
 from greenfly_models.precision import float32_precision
@@ -56,6 +61,20 @@ def rounding_error(network: Network, like: Tensor) -> float:
             error = (_rounded(rough) - logits.detach()).gather(1, logits.topk(min(logits.shape[1], _TOP)).indices)
             errors.append(error[:, 1:] - error[:, :1])
     return float(torch.cat(errors).nan_to_num(0, 0, 0).square().mean().sqrt())
+
+
+def remembered_rounding_error(fingerprint: str, network: Network, like: Tensor) -> float:
+    """Keeps the measurement in the user's cache, as it is the longest part of loading a large model."""
+    key = digest(fingerprint, like.device.type, version("greenfly"), torch.__version__)
+    path = user_cache_path("greenfly") / "rounding" / key
+    with suppress(OSError, ValueError):
+        return float(path.read_text())
+    error = rounding_error(network, like)
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (partial := path.with_suffix(f".{uuid4().hex}")).write_text(repr(error))
+        partial.replace(path)
+    return error
 
 
 def _views_of_a_photo(like: Tensor) -> Tensor:

@@ -7,9 +7,10 @@ import torch
 
 from greenfly_attacks import attack
 from greenfly_attacks.search.state import Search
-from greenfly_models.rounding import rounding_error
+from greenfly_models.rounding import remembered_rounding_error, rounding_error
 from tests.support.datasets import crops
 from tests.support.photos import tensor_of
+from tests.support.toys import Toy
 
 
 @pytest.fixture(scope="module")
@@ -55,3 +56,12 @@ def test_it_is_measured_again_when_the_weights_change(stock, images):
     attack(model, images[:1])
     model.load_state_dict((changed := scaled(model, 100)).state_dict())
     assert torch.equal(attack(model, images[:8]).images, attack(changed, images[:8]).images)
+
+
+def test_a_served_models_rounding_error_is_measured_once_for_each_fingerprint(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    model, like = Toy().float(), torch.empty(0, 3, 8, 8)
+    first = remembered_rounding_error("a", model, like)
+    model.scale = 100
+    again, other = (remembered_rounding_error(fingerprint, model, like) for fingerprint in "ab")
+    assert 0 < first == again < other / 10

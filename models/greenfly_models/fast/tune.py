@@ -41,9 +41,8 @@ def tune(model: nn.Module, example: Tensor, backward_dtype: torch.dtype | None =
             log.info("Running without %s: %s", stage, re.split(r"\n|\. ", str(error))[0] or type(error).__name__)
             return False
 
-    attempt("channels-last", lambda: model)
-    # Tried even if that failed, as it may replace the layer at fault.
-    attempt("graph rewriting", partial(rewrite, model))
+    if not attempt("graph rewriting", partial(rewrite, model)):
+        attempt("channels-last", lambda: model)
     if example.device.type == "cpu":
         dtype = backward_dtype or (torch.bfloat16 if has_fast_bfloat16(example.device) else torch.float32)
         if isinstance(best, fx.GraphModule) and _has_convolutions_to_gain(best):
