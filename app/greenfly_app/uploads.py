@@ -15,7 +15,7 @@ from starlette.datastructures import UploadFile
 from greenfly.descriptions import Preprocessing
 from greenfly.errors import InvalidInput, TooLarge, as_unicode
 from greenfly.file_store import explain_disk_errors
-from greenfly.imaging.attachments import read_attachments
+from greenfly.imaging.attachments import read_with_attachments
 from greenfly.imaging.photos import read_original
 from greenfly.imaging.pixels import check_jpeg_size, encode_png
 from greenfly.jobs.registry import ModelStillLoading
@@ -92,13 +92,14 @@ async def stored_images(
     """Returns the PNGs that the worker will read, by name."""
 
     def decode() -> dict[str, IO[bytes]]:
-        full_size = isinstance(request, AttackRequest) and request.full_size
-        images = {ORIGINAL: (original := read_original(file, spec, service.settings, full_size, request.bit_depth))}
-        if isinstance(request, AttackRequest):
-            if request.survive:
-                check_jpeg_size(original)
-            attachments = read_attachments(attached, request, original, spec, service.settings)
-            images |= {f"{field}.png": pixels for field, pixels in attachments.items()}
+        if isinstance(request, PredictFields):
+            return {
+                ORIGINAL: io.BytesIO(encode_png(read_original(file, spec, service.settings, False, request.bit_depth)))
+            }
+        original, attachments = read_with_attachments(file, attached, request, spec, service.settings)
+        if request.survive:
+            check_jpeg_size(original)
+        images = {ORIGINAL: original} | {f"{field}.png": pixels for field, pixels in attachments.items()}
         return {name: io.BytesIO(encode_png(pixels)) for name, pixels in images.items()}
 
     return await to_thread.run_sync(decode, limiter=service.decoders)

@@ -12,8 +12,12 @@ _STREAM_STRIDE = 0x2545F491  # Far from the next seed that a user would try.
 
 
 class Batch:
-    def __init__(self, pixels: Tensor, seeds: Sequence[int], block: int = 1) -> None:
-        """`pixels` are N×H×W×C whole levels. Each stands for `block`×`block` pixels of the returned file."""
+    def __init__(self, pixels: Tensor, seeds: Sequence[int], block: int = 1, mask: Tensor | None = None) -> None:
+        """`pixels` are N×H×W×C whole levels. Each stands for `block`×`block` pixels of the returned file.
+
+        Only those that are true in the N×H×W×1 `mask` may change.
+        """
+        self.mask = None if mask is None else mask.to(pixels).expand_as(pixels).flatten(1)
         self.shape, self.originals, self.seeds = pixels.shape[1:], pixels.flatten(1), seeds
         self.l2_unit = LEVELS / block  # The levels that have an L2 of 1 in the returned file.
 
@@ -25,8 +29,18 @@ class Batch:
         return rows.view(-1, *self.shape).permute(0, 3, 1, 2)
 
     def clip(self, perturbation: Tensor) -> Tensor:
-        """Returns the perturbed images, kept within the range of levels."""
-        return (self.originals + perturbation).clamp_(0, LEVELS)
+        """Returns the perturbed images, kept within the range of levels and the mask."""
+        return (self.originals + self.masked(perturbation)).clamp_(0, LEVELS)
+
+    def masked(self, perturbation: Tensor) -> Tensor:
+        return perturbation if self.mask is None else perturbation * self.mask
+
+    def confined(self, images: Tensor) -> Tensor:
+        """Puts back whatever the mask forbids to change, in K rows for each original."""
+        if self.mask is None:
+            return images
+        tries = images.view(len(self.mask), -1, images.shape[1])
+        return torch.where(self.mask[:, None] > 0, tries, self.originals[:, None]).view(images.shape)
 
     def random(self, draw: Callable[..., Tensor], stream: int, width: int | None = None) -> Tensor:
         """Returns N×`width` values of `draw`, such as `torch.rand`, each row from its image's own seed.

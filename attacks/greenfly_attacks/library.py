@@ -13,8 +13,9 @@ from torch import Tensor
 from greenfly.descriptions import Preprocessing
 from greenfly.errors import InvalidInput
 from greenfly.imaging.attachments import check_attachments
+from greenfly.imaging.masks import allowed_pixels
 from greenfly.imaging.pixels import Pixels
-from greenfly.schemas.fields import TARGET_IMAGE
+from greenfly.schemas.fields import MASK, TARGET_IMAGE
 from greenfly.schemas.parameters import DEFAULT_ATTACK, Parameters, Transfer
 from greenfly.schemas.replies import ADVERSARIAL_JPEG, Norms
 from greenfly.schemas.requests import (
@@ -25,6 +26,7 @@ from greenfly.schemas.requests import (
     tidy_fields,
     validate,
 )
+from greenfly.schemas.threats import WEB
 from greenfly_attacks.arrays import Images, as_levels, as_tensor, in_the_form_of
 from greenfly_attacks.pipeline import run_attack
 from greenfly_attacks.steps import run_to_end
@@ -47,7 +49,8 @@ class Examples:
     norms: dict[str, Tensor]  # l0, l1, l2 and linf, from the input rounded to 8 bits.
     gradients: Tensor
     queries: Tensor  # Images that the model was shown for each, not counting the checks of the model itself.
-    jpegs: list[bytes]  # The JPEG files, with `survive`.
+    jpegs: list[bytes]  # The JPEG files, with survive="jpeg:Q".
+    survival: Tensor | None  # With survive="web", the share of fresh resharings that fool the model.
 
 
 def attack(
@@ -65,6 +68,8 @@ def attack(
     surrogates: Model | Sequence[Model] = (),
     target_images: Images | None = None,
     class_count: int | None = None,
+    mask: Images | None = None,
+    region: str | Sequence[int] | None = None,
     **parameters: Any,
 ) -> Examples:
     """Finds an 8-bit adversarial example for each image, and verifies it. Wrong input raises `GreenflyError`.
@@ -79,19 +84,22 @@ def attack(
         targets: The class to reach, given likewise, or "least_likely". Without it, any wrong class will do.
         seed: Seeds random starts and noise.
         defence: An input defence in front of the model, such as "jpeg:75". The attack knows of it.
-        survive: With "jpeg:75", each example must also fool the model as a JPEG of that quality.
+        survive: With "jpeg:75", each example must also fool the model as a JPEG of that quality. With "web", it must
+            hold through an unknown resize and save.
         preprocessing: The model's resize and crop. With it, the images keep their own size.
         perturb_misclassified: Also attacks the images that are adversarial already, as adversarial training needs.
         surrogates: For `transfer`, modules that take the same images and have the same classes as `model`.
         target_images: For a targeted `decision`, an image of its target for each of the `images`, given likewise.
         class_count: For a model that gives only labels. The default is 1,000, which does for any number up to that.
+        mask: H×W, or one such for each image. Only the pixels that are true or white in it may change.
+        region: The same for a rectangle: x, y, width and height.
         **parameters: The named attack's own, such as epsilon="4/255" or steps=20.
     """
     if not (isinstance(attack, str) or (isinstance(attack, Parameters) and not parameters)):
         raise InvalidInput("Give an attack's name and its parameters, or an instance of your own that holds them.")
     if not isinstance(preprocessing, Preprocessing | None):
         raise InvalidInput("preprocessing should be a greenfly.descriptions.Preprocessing.")
-    fields = validate(AttackFields, {"defence": defence, "seed": seed, "survive": survive})
+    fields = validate(AttackFields, {"defence": defence, "seed": seed, "survive": survive, "region": region})
     pixels = as_levels(batch := as_tensor(images))
     count, height, width, channels = pixels.shape
     if preprocessing and preprocessing.channels != channels:
@@ -102,7 +110,8 @@ def attack(
         "perturb_misclassified": perturb_misclassified
     }
     goals = list(zip(_each(labels, count, "labels"), _each(targets, count, "targets"), strict=True))
-    attached = [{TARGET_IMAGE: each} for each in _like(pixels, target_images)]
+    columns = {TARGET_IMAGE: _like(pixels, target_images), MASK: _masks(pixels, mask, fields.region)}
+    attached = [{field: each[row] for field, each in columns.items() if each} for row in range(count)]
     takes = preprocessing or (channels, height, width)
 
     with (
@@ -111,13 +120,13 @@ def attack(
     ):
         if not isinstance(attack, Parameters):
             given = tidy_fields([*parameters.items(), ("surrogates", ",".join(others))])
-            attack = resolve_parameters(attack.strip().lower(), given, targets is not None, {})
+            attack = resolve_parameters(attack.strip().lower(), given, targets is not None, {}, fields.survive)
         _check_use(attack, perturb_misclassified, bool(others))
         request = AttackRequest(
             model="", parameters=attack, resolution="original" if preprocessing else "model", **shared
         )
         requests = [request.model_copy(update={"label": label, "target": target}) for label, target in goals]
-        check_attachments(requests[0], attached[0] if attached else ())
+        check_attachments(requests[0], attached[0])
         classifier.batch_size = max(count, batch_size_for(classifier, batch[:1], "scores"))  # For shared queries.
         results = run_to_end(run_attack(classifier, requests, list(pixels), others.__getitem__, attached))
 
@@ -134,7 +143,8 @@ def attack(
         norms={norm: column(f"norms.{norm}", torch.float64) for norm in Norms.model_fields},
         gradients=column("gradients"),
         queries=column("queries"),
-        jpegs=[each.files[ADVERSARIAL_JPEG] for each in results if fields.survive],
+        jpegs=[each.files[ADVERSARIAL_JPEG] for each in results if request.jpeg_quality],
+        survival=column("survival") if fields.survive == WEB else None,
     )
 
 
@@ -153,6 +163,19 @@ def _like(pixels: Pixels, images: Images | None) -> list[Pixels]:
     if others.shape[1:] != pixels.shape[1:] or len(others) not in (1, len(pixels)):
         raise InvalidInput("target_images should be shaped like images, or be a batch of one such image.")
     return list(others) * (len(pixels) // len(others))
+
+
+def _masks(pixels: Pixels, mask: Images | None, region: str | None) -> list[Pixels]:
+    if mask is None and not region:
+        return []
+    count, height, width, _ = pixels.shape
+    given = torch.as_tensor(np.ones((height, width), bool) if mask is None else mask).cpu()
+    if given.shape[-2:] != (height, width) or given.numel() not in (height * width, count * height * width):
+        raise InvalidInput(f"mask should be {height}×{width}, or one such for each image, not {tuple(given.shape)}.")
+    white = (given.double() > given.max() / 2).reshape(-1, height, width, 1).expand(count, -1, -1, -1).numpy()
+    if not (masks := white * allowed_pixels((width, height), None, region, None)).any((1, 2, 3)).all():
+        raise InvalidInput("The mask and the region allow no change to any pixel of some image.")
+    return list(masks)
 
 
 def _each(classes: Classes | str | None, count: int, name: str) -> Sequence[int | str | None]:

@@ -6,22 +6,27 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from greenfly.descriptions import Preprocessing
 from greenfly.errors import InvalidInput
 from greenfly.imaging.attachments import Attachments
 from greenfly.imaging.pixels import PNG_COLOUR_TYPES, Pixels, decode_png, encode_png
-from greenfly.schemas.fields import TARGET_IMAGE
+from greenfly.schemas.fields import MASK, TARGET_IMAGE
 from greenfly.schemas.parameters import LEVELS, Budget, check_access
 from greenfly.schemas.replies import ADVERSARIAL, ADVERSARIAL_JPEG, SUCCESS_MARGIN
 from greenfly.schemas.requests import AttackRequest
+from greenfly.schemas.threats import WEB
 from greenfly_attacks.dispatch import run_method
 from greenfly_attacks.metrics import norms_between
 from greenfly_attacks.predict import try_transfer
+from greenfly_attacks.search.goal import Goal
 from greenfly_attacks.search.model_access import ModelAccess
 from greenfly_attacks.search.state import Search
 from greenfly_attacks.steps import Run, Steps, reporting
+from greenfly_attacks.survival import survival
 from greenfly_attacks.transforms.defences import transform_of
 from greenfly_attacks.transforms.expectation import Transform, TransformedModel
 from greenfly_attacks.transforms.photo import PhotoPipeline
+from greenfly_attacks.transforms.reshared import ResharedPhotos
 from greenfly_attacks.verified import Verified
 from greenfly_models.classifier import Classifier
 from greenfly_models.precision import float32_precision
@@ -61,7 +66,7 @@ def _attack(
     attachments: Sequence[Attachments],
 ) -> Steps[list[Verified]]:
     request, seeds = requests[0], [each.seed for each in requests]
-    photos = PhotoPipeline(originals, classifier.preprocessing if request.full_size else None, request.jpeg_quality)
+    photos = _photos_for(classifier, requests, originals, [each[MASK] for each in attachments if MASK in each])
     model = TransformedModel(classifier, transform_of(request.defence))
     targets = [each.target for each in requests if each.target is not None]
 
@@ -83,7 +88,7 @@ def _attack(
     search = undefended() if request.adaptive is False else start
     halves = 2 if request.adaptive else 1  # The unaware attacker's search is the second half of the progress.
     images = yield from reporting(run_method(search, request.parameters), lambda done, total: (done, halves * total))
-    results = list(_verify(start, requests, images))
+    results = yield from _verified(start, requests, images)
     zero = search.access.zero_gradient
     spent = search.access.queries if search is start else search.access.queries + start.access.queries
     for row, (gradients, queries) in enumerate(torch.cat([search.access.gradients, spent], 1).tolist()):
@@ -93,15 +98,38 @@ def _attack(
     if request.adaptive:
         unaware = run_method(undefended(), request.parameters)
         images = yield from reporting(unaware, lambda done, total: (total + done, 2 * total))
-        for result, beside in zip(results, _verify(start, requests, images), strict=True):
+        for result, beside in zip(results, (yield from _verified(start, requests, images)), strict=True):
             result.unaware = beside
+    return results
+
+
+def _photos_for(
+    classifier: Classifier, requests: Sequence[AttackRequest], originals: Sequence[Pixels], masks: Sequence[Pixels]
+) -> PhotoPipeline:
+    request, spec, (height, width, channels) = requests[0], classifier.preprocessing, originals[0].shape
+    if request.survive != WEB:
+        return PhotoPipeline(originals, spec if request.full_size else None, request.jpeg_quality, masks)
+    spec = spec or Preprocessing.model_validate(
+        {"size": (height, width), "resize": (height, width), "channels": channels}
+    )
+    return ResharedPhotos(originals, spec, request.full_size, masks, [each.seed for each in requests])
+
+
+def _verified(start: Search, requests: Sequence[AttackRequest], found: Tensor) -> Steps[list[Verified]]:
+    results, steps = list(_verify(start, requests, found)), requests[0].parameters.usual_gradients
+    if isinstance(photos := start.access.photos, ResharedPhotos):
+        for result, wanted in zip(results, start.goal.classes.split(1), strict=True):
+            goal = Goal(wanted, start.goal.targeted)
+            trial = survival(start.access.model, photos, goal, result.pixels, result.request.seed)
+            result.survived = yield from reporting(trial, lambda *_: (steps, steps))
+            result.queries += result.survived[1]
     return results
 
 
 def _verify(start: Search, requests: Sequence[AttackRequest], found: Tensor) -> Iterator[Verified]:
     """Saves the `found` levels as files, and judges what is read back from those with a fresh pass of the model."""
     model, photos, goal, parameters = start.access.model, start.access.photos, start.goal, requests[0].parameters
-    found = torch.where(start.needs_attack, found, start.originals).round_().clamp_(0, LEVELS)
+    found = torch.where(start.needs_attack, start.batch.confined(found), start.originals).round_().clamp_(0, LEVELS)
     painted = [photos.paint(*each) for each in enumerate(found.byte().view(-1, *start.batch.shape).cpu().numpy())]
     pngs = [encode_png(each) if each.shape[2] in PNG_COLOUR_TYPES else None for each in painted]
     returned = [decode_png(png) if png else each for png, each in zip(pngs, painted, strict=True)]

@@ -7,8 +7,10 @@ from torch import Tensor
 
 from greenfly.imaging.artifacts import amplification
 from greenfly.imaging.pixels import Pixels, decode_jpeg, encode_jpeg
+from greenfly.reports.curves import wilson_interval
 from greenfly.schemas.replies import (
     ADVERSARIAL_JPEG,
+    LEAST_SURVIVAL,
     SUCCESS_MARGIN,
     AttackResult,
     Jpeg,
@@ -38,6 +40,7 @@ class Verified:
     after: Tensor
     norms: Norms
     queries: int
+    survived: tuple[int, int] | None = None  # Of so many resharings.
     gradients: int = 0
     zero_gradient: bool = False
     seconds: float = 0
@@ -47,7 +50,11 @@ class Verified:
 
     @property
     def success(self) -> bool:
-        return min(self.margins) >= SUCCESS_MARGIN
+        return min(self.margins) >= SUCCESS_MARGIN and (self.survival is None or self.survival >= LEAST_SURVIVAL)
+
+    @property
+    def survival(self) -> float | None:
+        return self.survived and self.survived[0] / self.survived[1]
 
     @property
     def confidence_reached(self) -> bool | None:
@@ -59,6 +66,8 @@ class Verified:
         """Adds the names of the classes and the measures of likeness, which evaluations and the library skip."""
         derived: dict[str, object] = {
             "success": self.success,
+            "survival": self.survival,
+            "survival_interval": self.survived and wilson_interval(self.survival or 0, self.survived[1]),
             "margin": self.margins[0],
             "confidence_reached": self.confidence_reached,
             "before": top_predictions(self.before, classifier),

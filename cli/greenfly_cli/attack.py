@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from greenfly.schemas.fields import ATTACHMENTS, TARGET_IMAGE, attack_form_fields
+from greenfly.schemas.fields import ATTACHMENTS, MASK, TARGET_IMAGE, attack_form_fields
 from greenfly.schemas.requests import tidy_fields
 from greenfly_cli.options import AsJson, Output, Overwrite, Server, taking_fields
 
@@ -17,6 +17,7 @@ def attack(
     target_image: Annotated[
         Path | None, typer.Option(exists=True, dir_okay=False, help=ATTACHMENTS[TARGET_IMAGE])
     ] = None,
+    mask: Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help=ATTACHMENTS[MASK])] = None,
     server: Server = None,
     as_json: AsJson = False,
     overwrite: Overwrite = False,
@@ -44,7 +45,7 @@ def attack(
         def watch(photos_done: float) -> None:
             show(photos_done, len(folders), f"Attacking: {int(photos_done)} of {len(folders)} done")
 
-        run = (list(folders), given, {TARGET_IMAGE: target_image} if target_image else {}, watch)
+        run = (list(folders), given, tidy_fields([(TARGET_IMAGE, target_image), (MASK, mask)]), watch)
         for path, example in attack_on_server(server, *run) if server else attack_here(*run):
             if isinstance(example, GreenflyError):
                 failures += 1
@@ -55,6 +56,8 @@ def attack(
             entries.append({"photo": str(path), "folder": str(folders[path])} | job.model_dump(mode="json"))
             moved = (f"transfers to {each.model}" for each in result.transfers if each.transferred)
             outcome = "; ".join([result.outcome, *moved])
+            if result.survival is not None:
+                outcome += f"; survives {result.survival:.0%}"
             if result.unaware:
                 outcome += f"; unaware: {'fooled' if result.unaware.success else 'not fooled'}"
             tops = (f"{top[0].label} {top[0].probability:.0%}" for top in (result.before, result.after))

@@ -65,7 +65,7 @@ def evaluate(
         raise InvalidInput("Give --attack or --attacks, not both.")
     if attack:
         given["attacks"] = ",".join(attack)
-    elif earlier and not given.keys() & {"attacks", "defence", "resolution", "survive", *ATTACK_OPTIONS}:
+    elif earlier and not given.keys() & {"attacks", "defence", "resolution", "survive", "region", *ATTACK_OPTIONS}:
         given["attacks"] = _attacks_of(earlier)
     if not overwrite:
         refuse_to_overwrite(output, (*RESULT_FILES, RESULT_JSON))

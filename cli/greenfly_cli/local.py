@@ -17,8 +17,7 @@ from greenfly.datasets.idx import unpacked
 from greenfly.datasets.manifest import make_manifest
 from greenfly.descriptions import ModelDescription
 from greenfly.errors import GreenflyError, InvalidInput, as_unicode
-from greenfly.imaging.attachments import check_attachments, read_attachments
-from greenfly.imaging.photos import read_original
+from greenfly.imaging.attachments import Attachments, check_attachments, read_with_attachments
 from greenfly.imaging.pixels import Pixels, encode_png
 from greenfly.process import lift_pillow_limit
 from greenfly.schemas.builtin import BUILTIN_MODELS
@@ -64,17 +63,16 @@ def attack_here(
 
     classifier, spec = models.cache.get(request.model), models.describe(request.model).input
     for start in range(0, len(paths), size := request.batch_size(classifier.batch_size)):
-        batch: dict[Path, Pixels] = {}
+        batch: dict[Path, tuple[Pixels, Attachments]] = {}
         for path in paths[start : start + size]:
             try:
                 with path.open("rb") as file:
-                    batch[path] = read_original(file, spec, models.settings, request.full_size, request.bit_depth)
+                    batch[path] = read_with_attachments(file, files, request, spec, models.settings)
             except (GreenflyError, OSError) as error:
                 yield path, InvalidInput(str(error))
         if not batch:
             continue
-        originals, total = list(batch.values()), 1
-        attachments = [read_attachments(files, request, each, spec, models.settings) for each in originals]
+        (originals, attachments), total = zip(*batch.values(), strict=True), 1
         run = Run(run_attack(classifier, [request] * len(batch), originals, models.cache.get, attachments))
         for done, total in run:
             watch(start + len(batch) * done / total)

@@ -35,7 +35,7 @@ def attack_on_server(
         except OSError as error:
             return InvalidInput(str(error))
         except GreenflyError as error:
-            if error.field in ("image", "bit_depth") or error.status == 500:
+            if error.field in ("image", "bit_depth", "mask", "region") or error.status == 500:
                 return error
             raise  # It would be the same for every photo.
 

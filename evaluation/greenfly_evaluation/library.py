@@ -31,7 +31,7 @@ from greenfly_models.sources.module import Model, borrowed, borrowed_surrogates,
 
 Attack = str | Mapping[str, Any] | Parameters
 
-_FIELDS = ("defence", "seed", "limit", "resolution", "survive")
+_FIELDS = ("defence", "seed", "limit", "resolution", "survive", "region")
 
 
 class Report(EvaluationResult):
@@ -82,8 +82,8 @@ def evaluate(
         surrogates: For `transfer`, modules that take the same input and have the same classes as `model`.
         batch_size: How many images to attack at once. The default goes by the memory that one takes.
         progress: Whether to show a progress bar.
-        **fields: `defence`, `seed`, `limit`, `resolution` and `survive`, as in POST /evaluations, and attacks'
-            parameters such as epsilon="2/255,4/255", which go to each attack that takes them.
+        **fields: `defence`, `seed`, `limit`, `resolution`, `survive` and `region`, as in POST /evaluations, and
+            attacks' parameters such as epsilon="2/255,4/255", which go to each attack that takes them.
     """
     if unknown := (fields := tidy_fields(fields.items())).keys() - {*_FIELDS, *ATTACK_OPTIONS}:
         raise InvalidInput(

@@ -6,9 +6,10 @@ from itertools import permutations
 
 from greenfly.schemas.evaluation_results import AttackSummary
 from greenfly.schemas.requests import AttackRequest
+from greenfly.schemas.threats import WEB
 
 _HUGE_LINF = 0.5
-_SAME_CONDITIONS = ("norm", "target", "defence", "adaptive", "resolution", "survive")
+_SAME_CONDITIONS = ("norm", "target", "defence", "adaptive", "resolution", "survive", "region")
 _MASKED = "the gradients are masked"
 _WHY_SHORT = {
     True: "It needs more steps, or the gradients mislead it.",
@@ -32,7 +33,8 @@ def warnings(
                 "so these failures say nothing of its robustness."
             )
         huge = attack.norm == "linf" and getattr(attack, "epsilon", 0) >= _HUGE_LINF and attack.most_gradients > 1
-        if rate < 1 and (attack.unbounded or huge) and request.adaptive is not False:
+        unhindered = request.adaptive is not False and not request.region and request.survive != WEB
+        if rate < 1 and (attack.unbounded or huge) and unhindered:
             yield (
                 f"{name} succeeded on only {rate:.1%} with {'a huge' if huge else 'no limit on'} ε, where success "
                 f"should reach 100%. {_WHY_SHORT[attack.needs == 'gradients']}"

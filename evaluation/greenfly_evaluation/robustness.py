@@ -34,6 +34,7 @@ class Fall(NamedTuple):
 class RobustnessTally:
     def __init__(self, attacks: Sequence[ListedAttack]) -> None:
         self._attacks, requests = attacks, [attack.model_dump() for attack in attacks]
+        self._scales = list(map(Scale.of, requests))
         testing = list(filter(tests_robustness, requests))
         self._threats = list(dict.fromkeys(filter(None, map(Threat.of, requests))))
         self._measured = set(map(Threat.of, testing))
@@ -123,9 +124,11 @@ class RobustnessTally:
         return [Confusion(label=names[label], became=names[other], images=count) for (label, other), count in commonest]
 
     def _falls(self, row: Row, scale: Scale) -> Iterator[Fall]:
-        for number, (attack, trial) in enumerate(zip(self._attacks, row.trials, strict=True), 1):
-            for attempt in trial.attempts if attack.resolution == scale.resolution else ():
-                own = (each for each in attempt.mistakes if each.defence == scale.defence)
+        for number, (made_on, trial) in enumerate(zip(self._scales, row.trials, strict=True), 1):
+            for attempt in trial.attempts if scale.admits(made_on) else ():
+                own = (
+                    each for each in attempt.mistakes if each.defence == scale.defence and each.survives >= scale.web
+                )
                 yield from (Fall(getattr(each.norms, scale.norm), number, attempt, each) for each in own)
 
     def _robust_to(self, threat: Threat) -> NDArray[np.bool_]:

@@ -10,7 +10,8 @@ from pydantic import BaseModel
 from greenfly.datasets.files import BadFile, Dataset, reason_to_skip
 from greenfly.datasets.manifest import Manifest
 from greenfly.descriptions import ModelDescription, Preprocessing
-from greenfly.imaging.photos import read_original
+from greenfly.imaging.masks import allowed_pixels
+from greenfly.imaging.photos import open_upload, read_original
 from greenfly.imaging.pixels import Pixels
 from greenfly.schemas.evaluation_requests import EvaluationRequest
 from greenfly.schemas.replies import Norms
@@ -30,6 +31,11 @@ class Evaluation:
         """Returns a `file` whole, or as the model's input. `spec` takes the place of the model's own preprocessing."""
         path = self.manifest.enclosing + file
         return self.dataset.pixels(path, spec or self.model.input, full_size, self.request.bit_depth)
+
+    def mask(self, file: str, region: str, full_size: bool) -> Pixels:
+        content, spec = io.BytesIO(self.dataset.read(self.manifest.enclosing + file)), self.model.input
+        size = open_upload(content, spec, self.dataset.settings, full_size, self.request.bit_depth).size
+        return allowed_pixels(size, None, region, None if full_size else spec)
 
     def digest(self, file: str) -> str:
         """Returns the hash of a `file`'s content, or nothing if it has none that can be read."""
@@ -56,6 +62,7 @@ class Mistake(BaseModel):
     predicted: int
     probability: float | None = None
     png: str | None = None  # In the shard's archive.
+    survives: bool = True  # Resharing, if its attack was asked to.
 
 
 class Attempt(BaseModel):
@@ -75,6 +82,7 @@ class Attempt(BaseModel):
     png: str | None  # In the archive of successes.
     reused: str | None = None  # The PNG, from a smaller budget, that this one is a copy of.
     confidence_missed: bool = False
+    survival: float | None = None
     clean_probability: float | None = None
     mistakes: list[Mistake] = []
 

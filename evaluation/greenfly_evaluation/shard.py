@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 from pathlib import PurePath
 
 from greenfly.file_store import FileStore
-from greenfly.imaging.attachments import Attachments, shaped_like
+from greenfly.imaging.attachments import shaped_like
 from greenfly.imaging.pixels import Pixels, as_image
 from greenfly.imaging.preprocessing import preprocess
 from greenfly.schemas.defences import is_random
 from greenfly.schemas.evaluation_requests import ListedAttack
-from greenfly.schemas.fields import TARGET_IMAGE
+from greenfly.schemas.fields import MASK, TARGET_IMAGE
 from greenfly.schemas.parameters import Pgd
-from greenfly.schemas.replies import ADVERSARIAL
+from greenfly.schemas.replies import ADVERSARIAL, LEAST_SURVIVAL
 from greenfly.schemas.requests import AttackRequest
 from greenfly_attacks.pipeline import run_attack
 from greenfly_attacks.predict import predict
@@ -162,9 +162,12 @@ class _Chunk:
         ]
         requests = [request for _, request in batch]
         attached = [self._start_for(request, original) for request, original in zip(requests, originals, strict=True)]
+        for each, (place, request) in zip(attached, batch, strict=True):
+            if request.region:
+                each[MASK] = self._evaluation.mask(self._readable[place].file, request.region, request.full_size)
         return run_attack(self._load(self._request.model), requests, originals, self._load, attached)
 
-    def _start_for(self, request: AttackRequest, original: Pixels) -> Attachments:
+    def _start_for(self, request: AttackRequest, original: Pixels) -> dict[str, Pixels]:
         """Finds an image of the target in the dataset, for an attack that starts from one."""
         if not (request.parameters.starts_from_target and isinstance(target := request.target, int)):
             return {}
@@ -191,6 +194,7 @@ class _Chunk:
             c=found.details.get("c"),
             png=f"{stem}.png" if found.success else None,
             confidence_missed=found.success and found.confidence_reached is False,
+            survival=found.survival,
             clean_probability=float(found.before[row.label]),
             mistakes=[
                 *self._mistakes(row, found, f"{'' if found.success else EXTRA}{stem}.png"),
@@ -213,8 +217,11 @@ class _Chunk:
             )
             [[top, *_]] = predict(self._load(self._request.model), [seen], defence, [request.seed])
             tops[defence] = top.index, top.probability
+        survives = found.survival is None or found.survival >= LEAST_SURVIVAL
         mistakes = [
-            Mistake(defence=defence, norms=found.norms, predicted=index, probability=probability, png=png)
+            Mistake(
+                defence=defence, norms=found.norms, predicted=index, probability=probability, png=png, survives=survives
+            )
             for defence, (index, probability) in tops.items()
             if index != row.label
         ]

@@ -9,6 +9,7 @@ import numpy as np
 from greenfly.reports.curves import median, share_beyond, steps_of, wilson_interval
 from greenfly.schemas.evaluation_requests import ListedAttack
 from greenfly.schemas.evaluation_results import AttackSummary, Case, CurvePoint
+from greenfly.schemas.threats import WEB
 from greenfly_evaluation.rows import Attempt, Trial
 
 
@@ -26,7 +27,7 @@ class AttackTally:
         self.request, self.norm = request, request.parameters.norm
         self.counts: Counter[str] = Counter()
         self._transfers: Counter[str] = Counter()
-        self._seconds = 0.0
+        self._seconds = self._survival = 0.0
         self._l2, self._sizes = numbers(), numbers()  # For each attempt.
         self._hardest_l2 = numbers()  # For each attacked image.
         self._distances = numbers()  # For each image: 0 if it is misclassified or was not attacked.
@@ -41,9 +42,13 @@ class AttackTally:
                 gradients=attempt.gradients, queries=attempt.queries, zero_gradients=attempt.zero_gradient
             )
             self.counts.update(unaware=bool(attempt.unaware_success), confidence_missed=attempt.confidence_missed)
+            self._survival += attempt.survival or 0
             self._transfers.update({model: moved and attempt.success for model, moved in attempt.transferred.items()})
         mistakes = (
-            each for attempt in trial.attempts for each in attempt.mistakes if each.defence == self.request.defence
+            each
+            for attempt in trial.attempts
+            for each in attempt.mistakes
+            if each.defence == self.request.defence and each.survives
         )
         sizes = (getattr(each.norms, self.norm) for each in mistakes)
         self._distances.append(min(sizes, default=math.inf) if trial.attempts else 0)
@@ -69,6 +74,7 @@ class AttackTally:
             gradients=counts["gradients"] / attempts,
             queries=counts["queries"] / attempts,
             seconds=self._seconds / attempts,
+            survival=self._survival / attempts if self.request.survive == WEB and self._l2 else None,
             least_likely=_case(self._hardest_l2) if self.request.has_several_targets else None,
             unaware_success_rate=counts["unaware"] / attempts if self.request.adaptive and self._l2 else None,
             transfer_rates={model: moved / successes for model, moved in self._transfers.items()},

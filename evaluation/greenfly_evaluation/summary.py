@@ -68,7 +68,7 @@ def summarise(
 def _copy_successes(row: Row, evaluation: Evaluation, source: zipfile.ZipFile, archive: zipfile.ZipFile) -> None:
     for attack, trial in zip(evaluation.request.attacks, row.trials, strict=False):
         for name, stored in ((each.png, each.reused or each.png) for each in trial.attempts if each.png):
-            for ending in ("png", "jpg") if attack.survive else ("png",):
+            for ending in ("png", "jpg") if attack.jpeg_quality else ("png",):
                 archive.writestr(name[:-3] + ending, source.read(stored[:-3] + ending))
 
 

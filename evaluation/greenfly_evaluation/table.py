@@ -9,7 +9,7 @@ COLUMNS = (
     *("file", "label", "predicted", "correct", "attack_number", "attack", "target", "success", "predicted_after"),
     *("l0", "l1", "l2", "linf", "gradients", "seconds", "unaware_success", "c", "png", "skipped"),
     *(f"distance_{norm}" for norm in NORM_NAMES),
-    *("sha256", "queries"),
+    *("sha256", "queries", "survival"),
 )
 
 
@@ -27,7 +27,7 @@ def lines_of(row: Row, evaluation: Evaluation) -> Iterator[dict[str, object]]:
             named = {"target": None if attempt.target is None else classes[attempt.target]}
             named["predicted_after"] = classes[attempt.predicted]
             figures = attempt.model_dump(include=set(COLUMNS) - {"predicted"}) | attempt.norms.model_dump()
-            if wrong := [each.norms for each in attempt.mistakes if each.defence == attack.defence]:
+            if wrong := [each.norms for each in attempt.mistakes if each.defence == attack.defence and each.survives]:
                 figures |= {f"distance_{norm}": min(getattr(each, norm) for each in wrong) for norm in NORM_NAMES}
             yield _inert(line | figures | named)
 

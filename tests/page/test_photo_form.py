@@ -1,5 +1,8 @@
 """The form for one photo, in Chromium."""
 
+import io
+
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -123,3 +126,27 @@ def test_an_opened_job_offers_its_photo_and_settings_to_vary(home, local):
     assert (varied["sent"], varied["result"]["before"]) == (fields | {"epsilon": "0.5"}, job["result"]["before"])
     choose(home, "another.jpg")
     expect(home.locator("#field-label")).to_have_value("")
+
+
+@pytest.mark.slow
+def test_only_what_is_painted_changes(home, local):
+    choose(home)
+    home.click("text=Where it may change")
+    expect(home.locator("#preview")).to_be_visible()
+    home.get_by_role("button", name="Paint on the photo").click()
+    box = home.locator("#paint").bounding_box()
+    home.mouse.move(box["x"] + 0.3 * box["width"], box["y"] + 0.5 * box["height"])
+    home.mouse.down()
+    home.mouse.move(box["x"] + 0.7 * box["width"], box["y"] + 0.5 * box["height"])
+    home.mouse.up()
+    home.get_by_role("button", name="Done").click()
+    expect(home.locator("#mask-name")).to_have_value("Only what you painted")
+    home.select_option("#attack", "fgsm")
+    run(home)
+    change = np.load(
+        io.BytesIO(local.http.get(jobs_shown(home, local)[0]["result"]["files"]["perturbation.npy"]).content)
+    )
+    down = change.nonzero()[0]  # The brush is 12% of the long side, which is 23 of the model's pixels.
+    assert [down.min(), down.max()] == pytest.approx([53, 74], abs=2)
+    choose(home, "another.jpg")
+    expect(home.locator("#mask-name")).to_have_value("")

@@ -25,10 +25,10 @@ export function classNames({ classes = [], synonyms = {} }) {
 }
 
 /** An attack's default parameters, on this model and in this norm. */
-export function defaultsOf(attack, { defaults = {} }, chosenNorm, targeted) {
+export function defaultsOf(attack, { defaults = {} }, chosenNorm, targeted, web) {
   const own = Object.fromEntries(Object.entries(attack.parameters).map(([name, schema]) => [name, schema.default]));
   const norm = attack.parameters.norm.enum.includes(chosenNorm) ? chosenNorm : (defaults[attack.name]?.norm ?? own.norm);
-  return { ...own, ...(targeted && attack.targeted_defaults), ...attack.norm_defaults[norm], ...defaults[attack.name], ...defaults[`${attack.name}:${norm}`], norm };
+  return { ...own, ...(targeted && attack.targeted_defaults), ...attack.norm_defaults[norm], ...defaults[attack.name], ...defaults[`${attack.name}:${norm}`], ...(web && norm === "l2" && attack.web_defaults), norm };
 }
 
 export async function loadCatalogue() {

@@ -4,11 +4,12 @@ import { announce, button, el, row } from "./dom.js";
 
 const quoted = (word) => (/^[\w=@.,:/+-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 
-function curlLine({ request, name }) {
+function curlLine({ request, name, attached }) {
   const photoName = name || "original.png";
   // curl reads `;` and `,` in a bare file name as options, and `-` as standard input.
   const file = /^\w[\w.-]*$/.test(photoName) ? photoName : `"./${photoName.replace(/["\\]/g, "\\$&")}"`;
-  const fields = [`image=@${file}`, ...Object.entries(request).map(([name, value]) => `${name}=${value}`)];
+  const others = attached.filter((field) => !(field === "mask" && request.region));
+  const fields = [`image=@${file}`, ...others.map((field) => `${field}=@${field}.png`), ...Object.entries(request).map(([name, value]) => `${name}=${value}`)];
   const key = hasKey() ? ['-H "Authorization: Bearer $GREENFLY_API_KEY"'] : [];
   return ["curl", ...key, ...fields.map((field) => `-F ${quoted(field)}`), quoted(new URL("attack", location).href)].join(" ");
 }

@@ -10,7 +10,7 @@ const LABELS = {
   adaptive: "The attacker knows of the defence",
   transfer_to: "Also try the result on",
   resolution: "Size of the result",
-  survive: "Must also hold as",
+  survive: "Must survive",
   bit_depth: "Bits used, in a 16-bit image",
   limit: "Images to use",
   first_label: "Label indices start at",
@@ -26,7 +26,7 @@ export function addSuggestions(input, more = []) {
     label: classes,
     target: () => [...asOptions("least_likely", ...more), ...classes()],
     defence: () => asOptions("noise:0.05", "blur:1", "jpeg:75", "bits:4"),
-    survive: () => asOptions("jpeg:75", "jpeg:90"),
+    survive: () => asOptions("web", "jpeg:75", "jpeg:90"),
     transfer_to: () => asOptions(...catalogue.models.map(({ name }) => name)),
     surrogates() {
       const earlier = input.value.match(/.*,\s*/)?.[0] ?? "";

@@ -1,7 +1,7 @@
 /** Sends each chosen, dropped or pasted file to the field that it belongs in. */
 import { useFolder, useLabels, useZip } from "./dataset-form.js";
 import { $ } from "./dom.js";
-import { usePhoto, useTargetImage } from "./photo-form.js";
+import { useMask, usePhoto, useTargetImage } from "./photo-form.js";
 
 const isTable = (file) => /\.(csv|tsv|txt)$/i.test(file.name);
 const isZip = (file) => /\.zip$/i.test(file.name);
@@ -25,6 +25,7 @@ async function receive({ files, items }, field) {
     return useFolder(entries.length > 1 ? "dataset" : folders[0].name, found);
   }
   if (field === "target_image" && files.length) return useTargetImage(files[0]);
+  if (field === "mask" && files.length) return useMask(files[0]);
   if (field === "labels" && files.length === 1 && !isZip(files[0])) return useLabels(files[0]);
   if (others.length && (isZip(others[0]) || field === "dataset")) {
     if (isZip(others[0])) useZip(others[0]);
@@ -37,6 +38,7 @@ export function acceptFiles() {
   const choosers = {
     "[name=image]": ([file]) => usePhoto(file),
     "#target-image": ([file]) => useTargetImage(file),
+    "#mask": ([file]) => useMask(file),
     "#dataset": ([file]) => useZip(file),
     "#labels": ([file]) => useLabels(file),
     "#folder": (files) => useFolder(files[0].webkitRelativePath.split("/")[0], new Map(files.map((file) => [file.webkitRelativePath, file]))),

@@ -28,7 +28,7 @@ export class JobForm {
   }
 
   get #controls() {
-    return [...this.element.querySelectorAll("input[id]:not([type=file]), select")];
+    return [...this.element.querySelectorAll("input[id]:not([type=file], [readonly]), select")];
   }
 
   /** Twice, since one control's value can decide another's options. */

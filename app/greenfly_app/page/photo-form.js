@@ -4,6 +4,7 @@ import { attackNamed, attacksOf, catalogue, defaultsOf, modelNamed } from "./cat
 import { $, button, el, fill, quiet, showBlob } from "./dom.js";
 import { addSuggestions, control, setApplies, setOptions, showModels, showNorms, tick, ticked } from "./fields.js";
 import { JobForm, refusal } from "./form.js";
+import { paintOn } from "./painter.js";
 import { samplesFor } from "./samples.js";
 import { NORMS, percent, size } from "./words.js";
 
@@ -14,10 +15,10 @@ const model = () => modelNamed($("#model").value);
 const chosenAttacks = () => [$("#attack").value, ...ticked($("#compare"))].map(attackNamed);
 const takesBudget = (attack) => "epsilon" in attack.parameters;
 const takesTargetImage = (attack) => attack.starts_from_target && Boolean($("#target").value);
-const defaults = (attack) => defaultsOf(attack, model(), $("#norm:enabled")?.value, Boolean($("#target").value));
+const defaults = (attack) => defaultsOf(attack, model(), $("#norm:enabled")?.value, Boolean($("#target").value), $("#field-survive").value === "web");
 
 let form;
-let [photo, targetImage] = [null, null];
+let [photo, targetImage, mask] = [null, null, null];
 let predicting = new AbortController();
 
 /** The chosen photo and the model's top classes for it, if it has answered. It sends "change". */
@@ -63,7 +64,7 @@ async function start(fields) {
   if (!photo) throw refusal("image", "Choose a photo first.");
   const jobs = [];
   try {
-    for (const request of requestsFor(fields)) jobs.push(await post("/attack", { image: photo, ...request }));
+    for (const request of requestsFor(fields)) jobs.push(await post("/attack", { image: photo, mask, ...request }));
   } catch (error) {
     for (const { id } of jobs) post(`/jobs/${id}/cancel`, {}); // Or they would run twice once the field is mended.
     throw error;
@@ -110,10 +111,28 @@ function showPhoto(file, name = file.name) {
 }
 
 export function usePhoto(file) {
-  if (photo) $("#field-label").value = ""; // It was the last photo's.
+  if (photo) {
+    $("#field-label").value = $("#field-region").value = ""; // These were the last photo's.
+    showMask(null);
+  }
   form.noteEdit("image");
   showPhoto(file);
   location.hash = "#/";
+}
+
+function showMask(file, words = "") {
+  [mask, $("#mask-name").value, $("#no-mask").hidden] = [file, words, !file];
+}
+
+export function useMask(file, words = file?.name) {
+  showMask(file, words);
+  form.noteEdit("mask");
+}
+
+async function paintMask() {
+  if ($("#preview").hidden) return form.showError(refusal("mask", "Choose a photo that this browser can show."));
+  const painted = await paintOn($("#preview"), mask);
+  useMask(painted, painted ? "Only what you painted" : "");
 }
 
 export function useTargetImage(file) {
@@ -126,12 +145,16 @@ export function useTargetImage(file) {
 export async function adoptAttacks([job, ...others], address) {
   const shared = (name) => [job, ...others].find((each) => name in each.request)?.sent?.[name];
   tick($("#compare"), others.map((each) => each.request.attack));
-  form.adopt({ epsilon: shared("epsilon"), surrogates: shared("surrogates"), ...(job.sent ?? job.request), model: job.request.model, attack: job.request.attack }, address);
+  form.adopt({ epsilon: shared("epsilon"), surrogates: shared("surrogates"), ...(job.sent ?? job.request), region: "", model: job.request.model, attack: job.request.attack }, address);
   showSamples();
-  const started = [job, ...others].find((each) => each.attached.includes("target_image"));
-  const [original, start] = await Promise.all([getFile(job, "original.png"), started && getFile(started, "target_image.png")]);
+  const attached = (field) => {
+    const holder = [job, ...others].find((each) => each.attached.includes(field));
+    return holder && getFile(holder, `${field}.png`);
+  };
+  const [original, start, allowed] = await Promise.all([getFile(job, "original.png"), attached("target_image"), attached("mask")]);
   if (form.shows !== address) return;
   showPhoto(original, job.name || "original.png");
+  showMask(allowed, allowed ? "Only where that job could" : ""); // It includes any region, and fits that photo.
   if (start) [targetImage, $("#target-image-name").textContent] = [start, "Starts from that job's image"];
 }
 
@@ -142,6 +165,9 @@ export function buildPhotoForm() {
     $("#compare").append(el("label", {}, el("input", { type: "checkbox", id: `compare-${name}`, value: name }), ` ${name}`));
   }
   fill($("#shared"), unplaced(catalogue.fields).map((each) => control("field", ...each)));
+  $("#where .stack").append($("#field-region").parentElement);
+  $("#open-painter").addEventListener("click", paintMask);
+  $("#no-mask").addEventListener("click", () => useMask(null));
   for (const input of [$("#target"), $("#surrogates")]) addSuggestions(input);
   form = new JobForm($("#photo-form"), refresh, start);
 

@@ -53,6 +53,10 @@ function facts(result) {
     [`L2 ${figure(norms.l2)}`, "The length of the whole change. Turning one value from black to white has length 1."],
     [`L1 ${figure(norms.l1)}`, "All the changes added up, in the same unit."],
     psnr && [`PSNR ${figure(psnr)} dB, SSIM ${result.ssim.toFixed(4)}`, "How alike the two look. Above about 40 dB, people rarely see a difference."],
+    result.survival !== null && [
+      `Survives ${percent(result.survival)} of resharings`,
+      `Each is a resize and a JPEG or WebP save that the attack never saw. The 95% interval is ${result.survival_interval.map(percent).join(" to ")}.`,
+    ],
     jpeg && [
       `As a JPEG of quality ${jpeg.quality}: ${jpeg.fooled ? "fooled" : "not fooled"}`,
       `The model sees ${jpeg.after[0].label}.${jpeg.psnr ? ` PSNR ${figure(jpeg.psnr)} dB against the original saved the same way.` : ""}`,
@@ -69,6 +73,7 @@ export function attackResult(job) {
     el("figure", {}, picture(result.images[name], caption), el("figcaption", {}, el("span", {}, caption), downloads.map((each) => downloadButton(job, ...each))));
   const caveats = [
     result.success && result.confidence_reached === false && `It is fooled by only ${figure(result.margin)} logits. More steps may help.`,
+    result.success && result.survival !== null && `It holds in ${percent(result.survival)} of resharings.`,
     request.surrogates && `The example was made on ${request.surrogates.replaceAll(",", ", ")}.`,
     result.zero_gradient && "The model hides its gradient, so a failure proves nothing.",
   ];

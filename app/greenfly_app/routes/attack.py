@@ -8,6 +8,7 @@ from starlette.background import BackgroundTask
 from starlette.concurrency import run_in_threadpool
 
 from greenfly.descriptions import Preprocessing
+from greenfly.digest import digest
 from greenfly.errors import Unavailable
 from greenfly.imaging.attachments import check_attachments
 from greenfly.jobs.kinds import new_record
@@ -49,11 +50,13 @@ async def attack(
             describe = cache(service.registry.describe)
             resolved = resolve_attack(fields, describe, service.settings.max_gradients)
             check_attachments(resolved, attached)
-            record = new_record("attack", owner, resolved, describe, attached=list(attached), **as_sent(upload, fields))
+            record = new_record("attack", owner, resolved, describe, **as_sent(upload, fields))
             return resolved, describe(resolved.model).input, record
 
         resolved, spec, record = await once_loaded(resolve)
         images = await stored_images(service, upload.file, spec, resolved, attached)
+        record.attached = [field for field in ATTACHMENTS if f"{field}.png" in images]
+        record.batch_key = digest(record.batch_key, record.attached)
     record = await run_in_threadpool(submit, service.jobs, record, images, key)
     record = await service.waiters.until_ended(record, preferred_wait(prefer, WAIT_SECONDS))
     return await job_response(record, service, inline, submitted=True)

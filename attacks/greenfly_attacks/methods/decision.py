@@ -99,7 +99,7 @@ class BoundaryWalk:
         values, centre = self.images.shape[1], self.images[:, None]
         cell = math.sqrt(values / (_DIMENSIONS_PER_QUERY * (asked + _HEAD_START)))
         size = (_PROBE_SHARE * row_norm(self.images - self._originals) / math.sqrt(values)).clamp(min=_LEAST_PROBE)
-        envelope = size * self._attention(min(_LEAST_ATTENTION + cell**-2, 1)).sqrt_()
+        envelope = self._search.batch.masked(size * self._attention(min(_LEAST_ATTENTION + cell**-2, 1)).sqrt_())
         sums = [
             torch.zeros_like(self.images) for _ in range(2)
         ]  # Of the probes that fooled the model, and of the rest.

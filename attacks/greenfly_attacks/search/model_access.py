@@ -21,7 +21,8 @@ class Outputs(NamedTuple):
 class ModelAccess:
     def __init__(self, model: TransformedModel, photos: PhotoPipeline, seeds: list[int], lockstep: bool | None = None):
         classifier, self.model, self.photos, self.seeds = model.classifier, model, photos, seeds
-        self.batch = Batch(torch.from_numpy(photos.grid).to(classifier.device, classifier.dtype), seeds, photos.block)
+        grid, mask = torch.from_numpy(photos.grid), None if photos.mask is None else torch.from_numpy(photos.mask)
+        self.batch = Batch(grid.to(classifier.device, classifier.dtype), seeds, photos.block, mask)
         self.masks = Masks(classifier.device.type == "cuda" if lockstep is None else lockstep)
         self.gradients, self.queries = (self.batch.per_image(0).long() for _ in range(2))
         self.zero_gradient: Tensor | None = None  # Where the first gradient was zero.
@@ -40,7 +41,7 @@ class ModelAccess:
         def spread(part: Tensor) -> Tensor:
             return part if index is None else part.new_zeros(len(images), *part.shape[1:]).index_copy_(0, index, part)
 
-        inputs = select(images).detach().requires_grad_(differentiable)
+        inputs = select(self.batch.confined(images)).detach().requires_grad_(differentiable)
         generators = [self._generators[row] for row in rows if self._generators for _ in range(self.photos.views)]
         with torch.set_grad_enabled(differentiable):
             seen = self.photos.differentiable_inputs(self.batch.as_images(inputs), rows) / LEVELS
@@ -57,6 +58,7 @@ class ModelAccess:
                 (found,) = torch.autograd.grad(mean, inputs, select(weights), retain_graph, allow_unused=True)
             mean = mean if retain_graph else mean.detach()
             gradient = spread(torch.zeros_like(inputs) if found is None else found.nan_to_num_(0, 0, 0))
+            gradient = self.batch.masked(gradient)
             if self.zero_gradient is None:
                 self.zero_gradient = needed & (gradient.abs().amax(1, keepdim=True) == 0)
             return gradient

@@ -15,10 +15,12 @@ from greenfly.schemas.replies import SUCCESS_MARGIN
 from greenfly_attacks.search.goal import SEARCH_MARGIN, Goal
 from greenfly_attacks.search.model_access import ModelAccess, Outputs
 from greenfly_attacks.search.passes import Pass
+from greenfly_attacks.transforms.reshared import ResharedPhotos
 from greenfly_models.classifier import Classifier
 
 _DEVIATIONS = 4.5  # Of the model's rounding error, which is itself measured only to within a half.
 _LEAST_SHARE = 2**-8  # Of the clean margin, for photos whose logits are far larger than those it was measured on.
+_SHARE_FOR_RESHARING = 0.3  # Likewise.
 
 
 class Unrounded(NamedTuple):
@@ -51,13 +53,15 @@ class Search:
         self.target_images: Tensor | None = None  # Where none was given, the row is the original.
         self.logits = Pass(clean, self.goal, everything, self.required_margin).logits
         self.margin = self.goal.margin(self.logits).clamp(max=SUCCESS_MARGIN)
+        if isinstance(access.photos, ResharedPhotos):  # A few lucky draws must not end a search.
+            self.required_margin = (-_SHARE_FOR_RESHARING * self.margin).clamp(min=SEARCH_MARGIN)
         self.details: dict[str, Tensor] = {}  # N×1 values for the reply, such as C&W's c.
 
     def aim_past_rounding(self, confidence: float) -> None:
         """Raises the required margin, so that an example at the boundary also holds in TF32 and float16."""
         measured = _DEVIATIONS * self.access.model.classifier.rounding_error()
         allowance = (-_LEAST_SHARE * self.margin).clamp(min=measured)
-        self.required_margin = allowance.clamp(min=SEARCH_MARGIN + confidence)
+        self.required_margin = allowance.clamp(min=SEARCH_MARGIN + confidence).maximum(self.required_margin)
 
     def forward(self, images: Tensor, active: Tensor, differentiable: bool = True, low_precision: bool = False) -> Pass:
         """Runs the model on the `active` rows of N×D `images`. A `low_precision` pass must not decide success."""

@@ -60,14 +60,14 @@ class L2Ball(Ball):
 
     def random_point(self, run: int) -> Tensor:
         distance = self.radius * self.batch.random(torch.rand, run, 1)
-        return self.batch.clip(distance * unit(self.batch.random(torch.randn, run)))
+        return self.batch.clip(distance * unit(self.batch.masked(self.batch.random(torch.randn, run))))
 
     def steepest(self, gradient: Tensor) -> Tensor:
         return unit(gradient)
 
     def project(self, images: Tensor) -> Tensor:
         radius = self.batch.per_image(self.radius)
-        return self.batch.clip(project(images.sub_(self.batch.originals), radius, "l2"))
+        return self.batch.clip(project(self.batch.masked(images.sub_(self.batch.originals)), radius, "l2"))
 
     def quantise(self, images: Tensor) -> Tensor:
         originals = self.batch.originals

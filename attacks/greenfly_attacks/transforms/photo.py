@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
@@ -21,8 +22,17 @@ from greenfly_attacks.transforms.jpeg import JpegGradient
 
 
 class PhotoPipeline:
-    def __init__(self, originals: Sequence[Pixels], spec: Preprocessing | None = None, quality: int | None = None):
-        """The `originals` are of one size. Without a `spec`, that is the model's. `quality` adds a JPEG of each."""
+    def __init__(
+        self,
+        originals: Sequence[Pixels],
+        spec: Preprocessing | None = None,
+        quality: int | None = None,
+        masks: Sequence[Pixels] = (),
+    ) -> None:
+        """The `originals` are of one size. Without a `spec`, that is the model's. `quality` adds a JPEG of each.
+
+        Pixels that are 0 in an original's mask may not change.
+        """
         self.originals, self.quality, self.views = originals, quality, 2 if quality else 1
         height, width, _ = originals[0].shape
         self._spec = spec if spec and spec.changes(width, height) else None
@@ -31,9 +41,10 @@ class PhotoPipeline:
         self.block = max(min(width // across.resized, height // down.resized), 1)
         self._rows, self._columns = _span(down, self.block), _span(across, self.block)
         self.grid = self.grid_of(originals)
+        self.mask = np.stack([self._whole_blocks(mask) for mask in masks]) if masks else None
         if self._spec:
-            self._down = _resampling(down, self._rows, self.block, self._spec)
-            self._across = _resampling(across, self._columns, self.block, self._spec)
+            self._down = resampling(down, self._rows, self.block, self._spec)
+            self._across = resampling(across, self._columns, self.block, self._spec)
         # A block of several pixels is nearly flat to a JPEG, which then passes it on as it is.
         corner = (self._rows.start, self._columns.start)
         self._jpeg_gradient = JpegGradient(quality, corner) if quality and self.block == 1 else lambda change: change
@@ -62,7 +73,7 @@ class PhotoPipeline:
         for photo, jpeg in zip(photos, jpegs or map(self.jpeg, photos), strict=True):
             views = [photo] if jpeg is None else [photo, decode_jpeg(jpeg)]
             inputs += [preprocess(as_image(view), self._spec) if self._spec else view for view in views]
-        return torch.unflatten(torch.from_numpy(np.stack(inputs)).permute(0, 3, 1, 2), 0, (-1, self.views))
+        return torch.unflatten(torch.from_numpy(np.stack(inputs)).permute(0, 3, 1, 2), 0, (len(photos), -1))
 
     def differentiable_inputs(self, grids: Tensor, rows: Sequence[int]) -> Tensor:
         """Returns (N·views)×C×H×W levels for N×C×h×w `grids`: exact where those are whole, and linear in between."""
@@ -78,6 +89,10 @@ class PhotoPipeline:
             change = self._down.to(change).T @ change @ self._across.to(change)
         return exact + change
 
+    def _whole_blocks(self, mask: Pixels) -> NDArray[np.bool_]:
+        covered = mask[self._rows, self._columns] if self._spec else mask
+        return np.asarray(covered.reshape(self.grid.shape[1], self.block, -1, self.block, 1).all((1, 3)))
+
     def _block_means(self, photo: Pixels) -> Pixels:
         return as_pixels(as_image(photo[self._rows, self._columns]).reduce(self.block))
 
@@ -88,7 +103,7 @@ def _span(axis: Axis, block: int) -> slice:
     return slice(first * block, min(last, axis.own // block) * block)
 
 
-def _resampling(axis: Axis, span: slice, block: int, spec: Preprocessing) -> Tensor:
+def resampling(axis: Axis, span: slice, block: int, spec: Preprocessing) -> Tensor:
     """Returns each cell's weight in each input pixel along one axis, by having Pillow resize each cell alone."""
     cells = np.eye((span.stop - span.start) // block, dtype=np.float32).repeat(block, 1)
     cells = np.pad(cells, [(0, 0), (0, min(block, axis.own - span.stop))])  # A last, partial block has no cell.

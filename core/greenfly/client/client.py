@@ -31,7 +31,7 @@ from greenfly.schemas.replies import ADVERSARIAL_JPEG, ENDED, AttackResult, Job,
 from greenfly.schemas.requests import PredictFields, tidy_fields, validate
 
 Photo = str | os.PathLike[str] | bytes | Image.Image
-Value = str | int | float | bool | Sequence[str] | None
+Value = str | int | float | bool | Sequence[str | int] | None
 Watch = Callable[[Job], None]
 
 _WAIT_SECONDS, _WATCHED_WAIT_SECONDS = 30, 1
@@ -50,6 +50,7 @@ class Client:
         image: Photo,
         *,
         target_image: Photo | None = None,
+        mask: Photo | None = None,
         timeout: float = math.inf,
         watch: Watch | None = None,
         **fields: Value,
@@ -59,12 +60,16 @@ class Client:
         Args:
             image: A path, the bytes of a file or a PIL image.
             target_image: An image of the target class, given likewise, from which a targeted `decision` starts.
+            mask: An image of the photo's shape, given likewise. Only what is white in it may change.
             timeout: Seconds after which the job is cancelled and `TimeoutError` is raised.
             watch: Called with the job about once a second until it ends.
             **fields: Those of POST /attack, such as model="flower_cnn", attack="pgd" or epsilon="8/255".
         """
-        photos = {"image": image, "target_image": target_image}
-        uploads = {name: self._upload(photo, fields) for name, photo in photos.items() if photo is not None}
+        photos, whole = {"image": image, "target_image": target_image}, mask is not None or bool(fields.get("region"))
+        uploads = {name: self._upload(photo, fields, whole) for name, photo in photos.items() if photo is not None}
+        if isinstance(mask, Image.Image):
+            mask = encode_png(as_pixels(decoded(mask, 16, "upright", background="black")), compress=True)
+        uploads |= {} if mask is None else {"mask": self._upload(mask, fields)}
         job = self._run("/attack", uploads, fields, timeout, watch)
         assert isinstance(job.result, AttackResult)
         files = {name: b64decode(uri.partition(",")[2]) for name, uri in (job.result.images or {}).items()}
@@ -153,13 +158,13 @@ class Client:
     def _job(self, method: str, path: str, **options: Any) -> Job:
         return Job.model_validate_json(self._transport.json(method, path, **options))
 
-    def _upload(self, image: Photo, fields: Mapping[str, Value]) -> bytes:
+    def _upload(self, image: Photo, fields: Mapping[str, Value], whole: bool = False) -> bytes:
         if not isinstance(image, Image.Image):
             return image if isinstance(image, bytes) else Path(image).read_bytes()
         shared = validate(PredictFields, tidy_fields((name, fields.get(name)) for name in ("model", "bit_depth")))
         spec = self._description(shared.model).input
         photo = decoded(image, shared.bit_depth, spec.decoding)
-        if plain_name(fields.get("resolution")) == "original" or spec.always_resize:
+        if whole or plain_name(fields.get("resolution")) == "original" or spec.always_resize:
             return encode_png(as_pixels(photo))
         # Far quicker than encoding all of it, and the server would do the same.
         return encode_png(preprocess(photo, spec))
@@ -193,7 +198,10 @@ class Client:
 
 def _form(fields: Mapping[str, Value]) -> dict[str, str]:
     given = {name: value for name, value in fields.items() if value is not None}
-    return {name: ",".join(value) if isinstance(value, list | tuple) else str(value) for name, value in given.items()}
+    return {
+        name: ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        for name, value in given.items()
+    }
 
 
 def _zipped(folder: Folder) -> IO[bytes]:

@@ -40,7 +40,11 @@ class Pair:
 
     def distances(self, scale: Scale) -> list[NDArray[np.float64]]:
         """Returns each image's distance in A and in B, over the shared attacks whose files lie on this `scale`."""
-        keys = [key for key, request in self._shared.items() if Scale.of(request)[1:] == scale[1:]]
+        keys = [
+            key
+            for key, request in self._shared.items()
+            if scale.admits(Scale.of(request)) and request.get("defence") == scale.defence
+        ]
         return [run.distances(keys, scale.norm) for run in self.runs]
 
     def robust(self, threat: Threat) -> list[NDArray[np.bool_]]:
@@ -74,5 +78,9 @@ class Pair:
 
 def _name(request: Mapping[str, Any]) -> str:
     return ", ".join(
-        [request["attack"], request["norm"], *settings(request, ("epsilon", "steps", "target", "defence"))]
+        [
+            request["attack"],
+            request["norm"],
+            *settings(request, ("epsilon", "steps", "target", "defence", "survive", "region")),
+        ]
     )

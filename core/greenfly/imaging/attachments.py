@@ -7,14 +7,15 @@ from PIL import ImageOps
 
 from greenfly.descriptions import Preprocessing
 from greenfly.errors import GreenflyError, InvalidInput
-from greenfly.imaging.photos import read_original
+from greenfly.imaging.masks import allowed_pixels
+from greenfly.imaging.photos import as_original, open_photo, open_upload, read_original
 from greenfly.imaging.pixels import Pixels, as_image, as_pixels
-from greenfly.schemas.fields import TARGET_IMAGE
+from greenfly.schemas.fields import MASK, TARGET_IMAGE
 from greenfly.schemas.requests import AttackRequest
 from greenfly.settings import Settings
 
 Attachments = Mapping[str, Pixels]
-"""By field, each of the same shape as the photo under attack."""
+"""By field, each of the same height and width as the photo under attack."""
 
 
 def check_attachments(request: AttackRequest, given: Collection[str]) -> None:
@@ -27,19 +28,33 @@ def check_attachments(request: AttackRequest, given: Collection[str]) -> None:
         raise InvalidInput(f"{attack.name} starts from an image of its target, so name the class.", "target")
 
 
-def read_attachments(
-    files: Mapping[str, IO[bytes]], request: AttackRequest, original: Pixels, spec: Preprocessing, settings: Settings
-) -> Attachments:
-    found = {}
-    for field, file in files.items():
+def read_with_attachments(
+    file: IO[bytes], files: Mapping[str, IO[bytes]], request: AttackRequest, spec: Preprocessing, settings: Settings
+) -> tuple[Pixels, Attachments]:
+    """Returns the pixels under attack, and what goes with them. A `region` becomes part of the mask."""
+    options, found, mask = (spec, settings, request.full_size, request.bit_depth), {}, None
+    photo = open_upload(file, *options)
+    size, original = photo.size, as_original(photo, spec, request.full_size)
+    del photo
+    for field, other in files.items():
         try:
-            found[field] = shaped_like(
-                original, read_original(file, spec, settings, request.full_size, request.bit_depth)
-            )
+            if field == MASK:  # Paint on a clear layer marks what may change.
+                mask = open_photo(other, settings.max_megapixels, 16, "upright", background="black")
+            else:
+                found[field] = shaped_like(original, read_original(other, *options))
         except GreenflyError as error:
             error.detail, error.field = f"{field}: {error.detail}", field
             raise
-    return found
+    if mask is not None or request.region:
+        found[MASK] = allowed_pixels(size, mask, request.region, None if request.full_size else spec)
+        if not found[MASK].any():
+            field = "region" if mask is None else MASK
+            raise InvalidInput(
+                f"The {field} allows no change to any pixel that the model sees. The photo is {size[0]}×{size[1]}, "
+                "and the model may crop it.",
+                field,
+            )
+    return original, found
 
 
 def shaped_like(original: Pixels, other: Pixels) -> Pixels:

@@ -25,10 +25,18 @@ def read_original(
     file: IO[bytes], spec: Preprocessing, settings: Settings, full_size: bool = False, bit_depth: int | None = None
 ) -> Pixels:
     """Returns the pixels that an attack starts from: the model's input or, at `full_size`, the whole photo."""
-    if not full_size:
-        return preprocess(open_photo(file, settings.max_megapixels, bit_depth, spec.decoding), spec)
-    limit = min(settings.max_megapixels, settings.max_original_megapixels)
-    return as_pixels(in_channels(open_photo(file, limit, bit_depth, spec.decoding, " for resolution=original"), spec))
+    return as_original(open_upload(file, spec, settings, full_size, bit_depth), spec, full_size)
+
+
+def open_upload(
+    file: IO[bytes], spec: Preprocessing, settings: Settings, full_size: bool, bit_depth: int | None
+) -> Image.Image:
+    limit = min(settings.max_megapixels, settings.max_original_megapixels) if full_size else settings.max_megapixels
+    return open_photo(file, limit, bit_depth, spec.decoding, " for resolution=original" * full_size)
+
+
+def as_original(photo: Image.Image, spec: Preprocessing, full_size: bool) -> Pixels:
+    return as_pixels(in_channels(photo, spec)) if full_size else preprocess(photo, spec)
 
 
 def open_photo(
@@ -38,6 +46,7 @@ def open_photo(
     decoding: Decoding = "displayed",
     purpose: str = "",
     draft: bool = False,
+    background: str = "white",
 ) -> Image.Image:
     """Returns the first frame of `file`, in 8-bit RGB.
 
@@ -61,7 +70,7 @@ def open_photo(
         photo.load()
         if order:
             colour_to_eight_bits(photo, file, order, bit_depth)
-        return decoded(photo, bit_depth, decoding, in_place=True)
+        return decoded(photo, bit_depth, decoding, in_place=True, background=background)
     except UnidentifiedImageError:
         raise UnsupportedFormat(
             f"The file is not an image, or its header is truncated or damaged. Send one of {', '.join(FORMATS)}"
@@ -76,7 +85,9 @@ def open_photo(
         raise InvalidInput(f"The image is truncated or damaged: {error}", "image") from error
 
 
-def decoded(photo: Image.Image, bit_depth: int | None, decoding: Decoding, in_place: bool = False) -> Image.Image:
+def decoded(
+    photo: Image.Image, bit_depth: int | None, decoding: Decoding, in_place: bool = False, background: str = "white"
+) -> Image.Image:
     """Returns the photo in 8-bit RGB, as `Preprocessing.decoding` says. With `in_place`, it may modify its argument."""
     profile = photo.info.get("icc_profile") if decoding == "displayed" else None
     tiff_tags, photo = getattr(photo, "tag_v2", {}), photo if in_place else photo.copy()
@@ -93,7 +104,7 @@ def decoded(photo: Image.Image, bit_depth: int | None, decoding: Decoding, in_pl
         photo = photo.convert("L" if grey else "RGB")
     photo = _to_srgb(photo, profile)
     if alpha is not None:
-        photo = Image.composite(photo, Image.new("RGB", photo.size, "white"), alpha)
+        photo = Image.composite(photo, Image.new("RGB", photo.size, background), alpha)
     return photo
 
 

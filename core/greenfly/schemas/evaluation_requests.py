@@ -18,20 +18,21 @@ from greenfly.schemas.requests import (
     AttackRequest,
     Describe,
     PredictFields,
+    Region,
     Resolution,
     Survive,
     resolve_attack,
     tidy_fields,
     validate,
 )
-from greenfly.schemas.threats import Threat
+from greenfly.schemas.threats import WEB, Threat
 
 DEFAULT_ATTACKS = "fgsm,pgd,lattice"
 _GATE_ATTACKS = "fgsm,pgd"
 _WITHOUT_GRADIENTS, _GATE_WITHOUT_GRADIENTS = "black_box,decision", "black_box"
 ALL = "all"
 _MAX_ATTACKS = 100
-_FOR_EACH_ATTACK = {"seed", "defence", "resolution", "survive"}  # Unless it has its own.
+_FOR_EACH_ATTACK = {"seed", "defence", "resolution", "survive", "region"}  # Unless it has its own.
 
 
 class EvaluationFields(PredictFields):
@@ -55,6 +56,7 @@ class EvaluationFields(PredictFields):
     max_skipped: int | None = Field(default=None, ge=0, description="Stop if more images are skipped; 0 for a gate.")
     resolution: Resolution = "model"
     survive: Survive = None
+    region: Region = None
 
 
 _OF_ATTACKS = {name for attack in ATTACKS.values() for name in attack.model_fields} | {*AttackFields.model_fields}
@@ -175,7 +177,8 @@ def _missing_from_a_gate(attacks: list[ListedAttack], strongest: type[Parameters
     for attack in attacks:
         if threat := Threat.of(attack.model_dump()):
             parameters = strongest.model_validate({"norm": threat.scale.norm, "epsilon": threat.epsilon})
-            plain = {"target": None, "survive": None, "adaptive": True if attack.defence else None}
+            plain: dict[str, Any] = {"target": None, "survive": WEB if threat.scale.web else None}
+            plain |= {"adaptive": True if attack.defence else None}
             wanted.setdefault(threat, attack.model_copy(update={"parameters": parameters} | plain))
     return [attack for attack in wanted.values() if attack not in attacks]
 

@@ -14,7 +14,7 @@ RESULT_FILES = ("report.html", "images.csv", "adversarial.zip")
 RESULT_JSON = "result.json"  # Beside those in a folder; a server has the result in the job instead.
 
 UNFINISHED = "unfinished-evaluation"  # The folder from which an interrupted one resumes.
-_TELLING = ("epsilon", "target", "defence", "survive")
+_TELLING = ("epsilon", "target", "defence", "survive", "region")
 
 LabelSource = Literal["folders", "csv", "data", "model"]
 
@@ -54,6 +54,7 @@ class AttackSummary(Case):
     gradients: float = Field(description="For each image and target.")
     queries: float | None = Field(default=None, description="For each image and target.")
     seconds: float = Field(description="For each image and target.")
+    survival: float | None = Field(default=None, description="With survive=web: the mean share of draws that held.")
     least_likely: Case | None = Field(description="With several targets: the hardest one for each image.")
     unaware_success_rate: float | None = Field(description="Of an attacker who does not know of the defence.")
     transfer_rates: dict[str, float] = Field(description="For each other model, over the successes.")
@@ -64,10 +65,12 @@ class OnScale(BaseModel):
     norm: str
     defence: str | None = None
     resolution: str = "model"
+    region: str | None = None
+    web: bool = Field(default=False, description="Whether only examples that survive resharing count.")
 
     @property
     def scale(self) -> Scale:
-        return Scale(self.norm, self.defence, self.resolution)
+        return Scale(self.norm, self.defence, self.resolution, self.region, self.web)
 
 
 class ThreatSummary(OnScale):

@@ -12,8 +12,11 @@ from greenfly.schemas.evaluation_requests import ATTACK_OPTIONS, EvaluationField
 from greenfly.schemas.parameters import ATTACKS
 from greenfly.schemas.requests import AttackFields
 
-TARGET_IMAGE = "target_image"
-ATTACHMENTS = {TARGET_IMAGE: "An image of the target class, from which a targeted `decision` starts."}
+TARGET_IMAGE, MASK = "target_image", "mask"
+ATTACHMENTS = {
+    TARGET_IMAGE: "An image of the target class, from which a targeted `decision` starts.",
+    MASK: "An image of the photo's shape. Only what is white in it may change.",
+}
 """The further images that an attack may be given, with their help."""
 
 
@@ -32,6 +35,7 @@ class AttackDescription(BaseModel):
     parameters: dict[str, dict[str, Any]] = Field(description="A JSON Schema for each, with its default and range.")
     targeted_defaults: dict[str, Any]
     norm_defaults: dict[str, dict[str, Any]] = Field(description="By norm; they override `targeted_defaults`.")
+    web_defaults: dict[str, Any] = Field(description="In L2 with survive=web; they override all others.")
 
 
 def fields_of(schema: type[BaseModel]) -> list[FormField]:
@@ -66,6 +70,7 @@ def describe_attacks() -> list[AttackDescription]:
             parameters=schemas_of(attack),
             targeted_defaults=attack.targeted_defaults,
             norm_defaults=attack.norm_defaults,
+            web_defaults=attack.web_defaults,
         )
         for attack in ATTACKS.values()
     ]

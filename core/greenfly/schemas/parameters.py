@@ -88,6 +88,7 @@ class Parameters(BaseModel):
     starts_from_target: ClassVar[bool] = False  # With a target, it needs an image of that class.
     targeted_defaults: ClassVar[dict[str, Any]] = {}
     norm_defaults: ClassVar[dict[str, dict[str, Any]]] = {}
+    web_defaults: ClassVar[dict[str, Any]] = {}  # In L2, with survive=web.
 
     norm: Norm = "l2"
 
@@ -324,6 +325,7 @@ class Lattice(Parameters):
 
     name = "lattice"
     targeted_defaults: ClassVar = {"steps": 20}
+    web_defaults: ClassVar = {"steps": 60}
     norm_defaults: ClassVar = {"linf": {"steps": 30}, "l1": {"steps": 100}, "l0": {"steps": 100}}
 
     norm: Annotated[Literal["l2", "linf", "l1", "l0"], NORM, AnyCase] = "l2"

@@ -12,6 +12,7 @@ from greenfly.schemas.evaluation_results import EvaluationResult
 Status = Literal["queued", "running", "done", "failed", "cancelled"]
 ENDED = ("done", "failed", "cancelled")
 SUCCESS_MARGIN = 0.001  # In logits.
+LEAST_SURVIVAL = 0.8
 ORIGINAL, ADVERSARIAL, ADVERSARIAL_JPEG = "original.png", "adversarial.png", "adversarial.jpg"
 ATTACK_FILES = (ORIGINAL, ADVERSARIAL, ADVERSARIAL_JPEG, "perturbation.png", "perturbation.npy", "figure.png")
 
@@ -80,9 +81,11 @@ class Jpeg(BaseModel):
 
 class AttackResult(BaseModel):
     success: bool = Field(
-        description="Whether the returned PNG, and with `survive` the JPEG too, fools the model by a margin of 0.001."
+        description="Whether the returned PNG, and what `survive` asks for too, fools the model by a margin of 0.001."
     )
     success_rate: float | None = Field(default=None, description="Over 100 draws of a random defence.")
+    survival: float | None = Field(default=None, description="With survive=web: the share of fresh draws that fool it.")
+    survival_interval: tuple[float, float] | None = Field(default=None, description="Wilson's, at 95%.")
     already_adversarial: bool
     margin: float = Field(description="How far past the decision boundary the PNG is, in logits; ±1 with only labels.")
     confidence_reached: bool | None = Field(
@@ -133,6 +136,9 @@ class AttackResult(BaseModel):
             if self.target:
                 return "no start", f"The model does not see {self._name(self.target)} in the image to start from."
             return "no start", f"The model saw {was} in every image that the attack tried to start from."
+        if self.survival is not None and self.margin >= SUCCESS_MARGIN:
+            held = f"in only {self.survival:.0%} of resharings, where {LEAST_SURVIVAL:.0%} are needed"
+            return "only the PNG fools it", f"The model sees {now} in the PNG, but is fooled {held}."
         if self.jpeg and self.margin >= SUCCESS_MARGIN:
             seen = self._name(self.jpeg.after[0])
             return "only the PNG fools it", f"The model sees {now} in the PNG, but {seen} in the JPEG."

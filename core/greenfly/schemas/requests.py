@@ -1,5 +1,6 @@
 """Resolves what a user typed into a request with every parameter settled."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
@@ -24,19 +25,32 @@ from greenfly.schemas.parameters import (
     parse_fraction,
     whole_levels,
 )
+from greenfly.schemas.threats import WEB
 
 Describe = Callable[[str], ModelDescription]
 Fields = TypeVar("Fields", bound=BaseModel)
 LEAST_LIKELY: Literal["least_likely"] = "least_likely"
+WEB_DRAWS = 4  # Resharings that an attack tries beside the PNG, in each step.
 
 
-def _jpeg_in_full(value: object) -> str | None:
+def _survival_in_full(value: object) -> str | None:
     if value is None or (text := str(value).strip().lower()) == "none":
         return None
+    if text == WEB:
+        return text
     kind, _, quality = text.partition(":")
     if kind.strip() not in ("jpeg", "jpg"):
-        raise ValueError("should be jpeg and a quality, as in jpeg:75")
+        raise ValueError("should be web, or jpeg and a quality, as in jpeg:75")
     return f"jpeg:{parse_defence(f'jpeg:{quality}')[1]:g}"
+
+
+def _region_in_full(value: object) -> str | None:
+    if value is None:
+        return None
+    parts = re.split(r"\s*[,;\s]\s*", str(value).strip("()[] "))
+    if len(parts) != 4 or not all(re.fullmatch("[0-9]{1,9}", part) for part in parts) or 0 in map(int, parts[2:]):
+        raise ValueError("should be x,y,width,height in whole pixels, as in 40,30,200,100")
+    return ",".join(str(int(part)) for part in parts)
 
 
 Resolution = Annotated[
@@ -46,8 +60,16 @@ Resolution = Annotated[
 ]
 Survive = Annotated[
     str | None,
-    Field(description="jpeg:75 also returns adversarial.jpg, saved at that quality, which must fool the model too."),
-    BeforeValidator(_jpeg_in_full),
+    Field(
+        description="web: the example must hold through an unknown resize and save. jpeg:75 also returns "
+        "adversarial.jpg, saved at that quality, which must fool the model too."
+    ),
+    BeforeValidator(_survival_in_full),
+]
+Region = Annotated[
+    str | None,
+    Field(description="x,y,width,height in the upright photo's pixels. Nothing outside this rectangle changes."),
+    BeforeValidator(_region_in_full),
 ]
 
 
@@ -80,6 +102,7 @@ class AttackFields(PredictFields):
     )
     resolution: Resolution = "model"
     survive: Survive = None
+    region: Region = None
 
 
 class AttackRequest(BaseModel):
@@ -95,6 +118,7 @@ class AttackRequest(BaseModel):
     transfer_to: str | None = None
     resolution: Resolution = "model"
     survive: str | None = None
+    region: str | None = None
     bit_depth: int | None = None
     perturb_misclassified: bool = Field(default=False, exclude=True)
     spell_out_indices: bool = Field(default=False, exclude=True)  # As `index:N`, where N is another class's name.
@@ -105,11 +129,11 @@ class AttackRequest(BaseModel):
 
     @property
     def jpeg_quality(self) -> int | None:
-        return int(parse_defence(self.survive)[1]) if self.survive else None
+        return int(parse_defence(str(self.survive))[1]) if self.survive not in (None, WEB) else None
 
     @property
     def passes_per_step(self) -> int:
-        return passes_per_gradient(self.defence) * (2 if self.survive else 1)
+        return passes_per_gradient(self.defence) * (1 + WEB_DRAWS if self.survive == WEB else 2 if self.survive else 1)
 
     def batch_size(self, of_the_model: int) -> int:
         """Returns how many such requests fill a batch `of_the_model`. Photos at their own sizes cannot share one."""
@@ -174,7 +198,7 @@ def resolve_attack(fields: Mapping[str, Any], describe: Describe, max_gradients:
     attack = shared.attack if "attack" in fields else default_attack(model.gives)
     if attack in ATTACKS:
         check_access(model.name, model.gives, ATTACKS[attack])
-    parameters = resolve_parameters(attack, own, target is not None, model.defaults)
+    parameters = resolve_parameters(attack, own, target is not None, model.defaults, shared.survive)
     if isinstance(parameters, Transfer):
         parameters.surrogates = _checked_surrogates(parameters.surrogates, model, target, describe)
     request = AttackRequest(
@@ -188,6 +212,7 @@ def resolve_attack(fields: Mapping[str, Any], describe: Describe, max_gradients:
         transfer_to=_served_names(shared.transfer_to or "", describe, "transfer_to"),
         resolution=shared.resolution,
         survive=shared.survive,
+        region=shared.region,
         bit_depth=shared.bit_depth,
         spell_out_indices=model.numbers_mislead,
     )
@@ -227,7 +252,11 @@ def _served_names(typed: str, describe: Describe, field: str) -> str | None:
 
 
 def resolve_parameters(
-    name: str, given: Mapping[str, Any], targeted: bool, model_defaults: Mapping[str, dict[str, Any]]
+    name: str,
+    given: Mapping[str, Any],
+    targeted: bool,
+    model_defaults: Mapping[str, dict[str, Any]],
+    survive: str | None = None,
 ) -> Parameters:
     if name not in ATTACKS:
         raise InvalidInput(f"There is no attack {name[:80]!r}. Choose from {', '.join(ATTACKS)}.", "attack")
@@ -236,6 +265,7 @@ def resolve_parameters(
     norm = str(given.get("norm", own.get("norm", attack.model_fields["norm"].default))).lower()
     defaults = attack.targeted_defaults.copy() if targeted else {}
     defaults |= attack.norm_defaults.get(norm, {}) | own | model_defaults.get(f"{name}:{norm}", {})
+    defaults |= attack.web_defaults if survive == WEB and norm == "l2" else {}
     with suppress(KeyError, TypeError, ValueError, OverflowError):  # A stored default is rounded down, not refused.
         if norm == "linf" and 0 < (levels := whole_levels(cast(float, parse_fraction(defaults["epsilon"])))) < LEVELS:
             defaults["epsilon"] = levels / LEVELS

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, Self
 
 from greenfly.schemas.formatting import NORM_NAMES, size
 
+WEB = "web"
+
 
 class Scale(NamedTuple):
     """How a change is measured, and against what. Sizes on different scales cannot be compared."""
@@ -12,15 +14,23 @@ class Scale(NamedTuple):
     norm: str
     defence: str | None = None
     resolution: str = "model"
+    region: str | None = None
+    web: bool = False  # Whether an example counts only if it survives resharing.
 
     @classmethod
     def of(cls, request: Mapping[str, Any]) -> Self:
-        return cls(request["norm"], request.get("defence"), request.get("resolution", "model"))
+        conditions = request.get("defence"), request.get("resolution", "model"), request.get("region")
+        return cls(request["norm"], *conditions, request.get("survive") == WEB)
+
+    def admits(self, other: "Scale") -> bool:
+        """Whether the files of an attack on an `other` scale are changes on this one too, whatever their defence."""
+        return self.resolution == other.resolution and self.region in (None, other.region) and other.web >= self.web
 
     @property
     def conditions(self) -> str:
         """The words that follow a size, such as " at full size, behind blur:1"."""
-        return " at full size" * (self.resolution == "original") + (f", behind {self.defence}" if self.defence else "")
+        place = " at full size" * (self.resolution == "original") + f" inside {self.region}" * bool(self.region)
+        return place + f", behind {self.defence}" * bool(self.defence) + ", after resharing" * self.web
 
     def amount(self, value: float | None) -> str:
         """Returns a size as people read it, such as "4/255" or "L2 0.5"."""
