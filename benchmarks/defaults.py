@@ -1,4 +1,4 @@
-"""Every attack that needs more than labels, with its default parameters, on each of the two main models."""
+"""Every attack in a norm that needs more than labels, with its default parameters, on each of the two main models."""
 
 import math
 
@@ -16,7 +16,7 @@ def run(bench):
 def _rows(bench):
     for photos in bench.each(inception_v3=32, flower_cnn=96):
         model = photos.description.name
-        for attack in (name for name, declared in ATTACKS.items() if declared.needs != "labels"):
+        for attack in (name for name, declared in ATTACKS.items() if declared.needs != "labels" and name != "patch"):
             judged = bench.greenfly(
                 photos[: math.ceil(len(photos) / 4)] if attack in SLOW else photos, 16, attack=attack
             )

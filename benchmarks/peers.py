@@ -53,13 +53,24 @@ def with_torchattack(name, **options):
     return attack
 
 
+def art_patch(model, images, target, class_count, width):
+    """Returns a sticker of that `width` from ART's Adam, after 6,000 gradients: three times as many as ours takes."""
+    side, shape = images.shape[2], (images.shape[1], width, width)
+    options = {"rotation_max": 20.0, "scale_min": width / side / 1.15, "scale_max": width / side * 1.15}
+    options |= {"learning_rate": 0.03, "max_iter": 6000 // len(images), "batch_size": 4, "patch_shape": shape}
+    built = evasion.AdversarialPatchPyTorch(_art_classifier(model, images, class_count), verbose=False, **options)
+    labels = np.eye(class_count, dtype=np.float32)[[target] * len(images)]
+    return torch.from_numpy(built.generate(images.cpu().numpy(), labels)[0])
+
+
+def _art_classifier(model, images, class_count):
+    device, loss = "gpu" if images.is_cuda else "cpu", torch.nn.CrossEntropyLoss()
+    return PyTorchClassifier(model, loss, images.shape[1:], class_count, clip_values=(0, 1), device_type=device)
+
+
 def with_art(name, class_count, **options):
     def attack(model, images, classes, targeted):
-        device = "gpu" if images.is_cuda else "cpu"
-        loss = torch.nn.CrossEntropyLoss()
-        classifier = PyTorchClassifier(
-            model, loss, images.shape[1:], class_count, clip_values=(0, 1), device_type=device
-        )
+        classifier = _art_classifier(model, images, class_count)
         built = getattr(evasion, name)(classifier, batch_size=len(images), **options)
         found = built.generate(images.cpu().numpy(), np.eye(class_count, dtype=np.float32)[classes.cpu().numpy()])
         return torch.from_numpy(found).to(images)

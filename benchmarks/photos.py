@@ -46,13 +46,18 @@ class Photos:
     pngs: list
     labels: list
     targets: list | None = None
+    paths: list | None = None  # Of the whole photos, where they are files. Parts do not keep them.
 
     def __len__(self):
         return len(self.pngs)
 
     def __getitem__(self, rows):
         return replace(
-            self, pngs=self.pngs[rows], labels=self.labels[rows], targets=self.targets and self.targets[rows]
+            self,
+            pngs=self.pngs[rows],
+            labels=self.labels[rows],
+            targets=self.targets and self.targets[rows],
+            paths=None,
         )
 
     def split(self, parts):
@@ -106,15 +111,16 @@ class Judged:
 
 
 def load_photos(data, description, model, count):
-    model, pngs, labels = model.to(DEVICE), [], []
-    for pixels, label in _held_out(data, description):
+    model, pngs, labels, paths = model.to(DEVICE), [], [], []
+    for pixels, label, *path in _held_out(data, description):
         png = encode_png(pixels)
         if exactly(model, as_batch([png])).argmax() == label:
             pngs.append(png)
             labels.append(label)
+            paths += path
         if len(pngs) == count:
             break
-    return Photos(description, model, pngs, labels)
+    return Photos(description, model, pngs, labels, paths=paths)
 
 
 def mnist_test_set(data):
@@ -150,4 +156,4 @@ def _held_out(data, description):
     random.Random(0).shuffle(paths)
     for path in paths:
         with path.open("rb") as file:
-            yield preprocess(open_photo(file), description.input), description.class_index(path.parent.name)
+            yield preprocess(open_photo(file), description.input), description.class_index(path.parent.name), path

@@ -75,7 +75,7 @@ class Guard:
         return offered
 
     def _check_size(self, scope: Scope, size: int) -> None:
-        dataset = _route(scope) == "/evaluations"
+        dataset = _route(scope) in ("/evaluations", "/universal")
         limit = self._settings.max_dataset_mb if dataset else self._settings.max_upload_mb
         if size > limit * MEGABYTE + _FIELDS_ALLOWANCE:
             raise TooLarge(

@@ -29,6 +29,7 @@ MEDIA_TYPES = {
     "npy": "application/octet-stream",
     "html": "text/html",
     "csv": "text/csv",
+    "pdf": "application/pdf",
     "zip": "application/zip",
 }
 

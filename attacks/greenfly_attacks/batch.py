@@ -1,10 +1,12 @@
 """The images under attack, each as a row of levels from 0 to 255."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from greenfly.schemas.parameters import LEVELS
 
@@ -57,3 +59,13 @@ class Batch:
         """Mixes the pixels into each seed, as a dataset's images share one and must not share its draws."""
         sums = self.originals.long().sum(1).tolist()
         return [seed + total for seed, total in zip(self.seeds, sums, strict=True)]
+
+
+def smooth_noise(batch: Batch, stream: int, count: int, cell: float) -> Tensor:
+    """Returns N×`count`×D values of about unit variance, which vary over about `cell` pixels."""
+    height, width, channels = batch.shape
+    down, across = (min(math.ceil(side / cell), side) for side in (height, width))
+    noise = batch.random(torch.randn, stream, count * down * across * channels).view(-1, down, across, channels)
+    if (down, across) != (height, width):
+        noise = interpolate(1.5 * noise.permute(0, 3, 1, 2), (height, width), mode="bilinear").permute(0, 2, 3, 1)
+    return noise.reshape(len(batch.originals), count, -1)

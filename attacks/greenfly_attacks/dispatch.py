@@ -12,6 +12,7 @@ from greenfly_attacks.methods import (
     apgd,
     auto,
     black_box,
+    corrupt,
     cw,
     ddn,
     decision,
@@ -20,8 +21,10 @@ from greenfly_attacks.methods import (
     fmn,
     jsma,
     lattice,
+    patch,
     pgd,
     sigma_zero,
+    spatial,
     square,
     transfer,
 )
@@ -46,6 +49,9 @@ METHODS: dict[type[schemas.Parameters], Callable[[Search, Any], Steps[Tensor | U
     schemas.Transfer: transfer.transfer,
     schemas.Decision: decision.decision,
     schemas.BlackBox: black_box.black_box,
+    schemas.Patch: patch.patch,
+    schemas.Spatial: spatial.spatial,
+    schemas.Corrupt: corrupt.corrupt,
 }
 
 

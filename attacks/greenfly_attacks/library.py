@@ -26,7 +26,6 @@ from greenfly.schemas.requests import (
     tidy_fields,
     validate,
 )
-from greenfly.schemas.threats import WEB
 from greenfly_attacks.arrays import Images, as_levels, as_tensor, in_the_form_of
 from greenfly_attacks.pipeline import run_attack
 from greenfly_attacks.steps import run_to_end
@@ -50,7 +49,8 @@ class Examples:
     gradients: Tensor
     queries: Tensor  # Images that the model was shown for each, not counting the checks of the model itself.
     jpegs: list[bytes]  # The JPEG files, with survive="jpeg:Q".
-    survival: Tensor | None  # With survive="web", the share of fresh resharings that fool the model.
+    survival: Tensor | None  # With survive="web" or `patch`, the share of fresh draws that fool the model.
+    details: dict[str, Tensor]  # What the attack settled on, such as the `rotation`.
 
 
 def attack(
@@ -125,6 +125,7 @@ def attack(
         request = AttackRequest(
             model="", parameters=attack, resolution="original" if preprocessing else "model", **shared
         )
+        request.check_delivery()
         requests = [request.model_copy(update={"label": label, "target": target}) for label, target in goals]
         check_attachments(requests[0], attached[0])
         classifier.batch_size = max(count, batch_size_for(classifier, batch[:1], "scores"))  # For shared queries.
@@ -144,7 +145,8 @@ def attack(
         gradients=column("gradients"),
         queries=column("queries"),
         jpegs=[each.files[ADVERSARIAL_JPEG] for each in results if request.jpeg_quality],
-        survival=column("survival") if fields.survive == WEB else None,
+        survival=column("survival") if results[0].survived else None,
+        details={name: torch.tensor([each.details[name] for each in results]) for name in results[0].details},
     )
 
 

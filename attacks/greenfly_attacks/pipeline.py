@@ -11,14 +11,14 @@ from greenfly.errors import InvalidInput
 from greenfly.imaging.attachments import Attachments
 from greenfly.imaging.pixels import PNG_COLOUR_TYPES, Pixels, decode_png, encode_png
 from greenfly.schemas.fields import MASK, TARGET_IMAGE
-from greenfly.schemas.parameters import LEVELS, Budget, check_access
+from greenfly.schemas.parameters import LEVELS, Budget
 from greenfly.schemas.replies import ADVERSARIAL, ADVERSARIAL_JPEG, SUCCESS_MARGIN
 from greenfly.schemas.requests import AttackRequest
+from greenfly.schemas.suitability import check_access
 from greenfly.schemas.threats import WEB
 from greenfly_attacks.dispatch import run_method
 from greenfly_attacks.metrics import norms_between
 from greenfly_attacks.predict import try_transfer
-from greenfly_attacks.search.goal import Goal
 from greenfly_attacks.search.model_access import ModelAccess
 from greenfly_attacks.search.state import Search
 from greenfly_attacks.steps import Run, Steps, reporting
@@ -88,17 +88,16 @@ def _attack(
     search = undefended() if request.adaptive is False else start
     halves = 2 if request.adaptive else 1  # The unaware attacker's search is the second half of the progress.
     images = yield from reporting(run_method(search, request.parameters), lambda done, total: (done, halves * total))
-    results = yield from _verified(start, requests, images)
+    results = yield from _verified(start, search, requests, images)
     zero = search.access.zero_gradient
     spent = search.access.queries if search is start else search.access.queries + start.access.queries
     for row, (gradients, queries) in enumerate(torch.cat([search.access.gradients, spent], 1).tolist()):
         (result := results[row]).queries += queries
         result.gradients, result.zero_gradient = gradients, zero is not None and bool(zero[row])
-        result.details = {name: float(values[row]) for name, values in search.details.items()}
     if request.adaptive:
-        unaware = run_method(undefended(), request.parameters)
+        unaware = run_method(blind := undefended(), request.parameters)
         images = yield from reporting(unaware, lambda done, total: (total + done, 2 * total))
-        for result, beside in zip(results, (yield from _verified(start, requests, images)), strict=True):
+        for result, beside in zip(results, (yield from _verified(start, blind, requests, images)), strict=True):
             result.unaware = beside
     return results
 
@@ -115,14 +114,15 @@ def _photos_for(
     return ResharedPhotos(originals, spec, request.full_size, masks, [each.seed for each in requests])
 
 
-def _verified(start: Search, requests: Sequence[AttackRequest], found: Tensor) -> Steps[list[Verified]]:
+def _verified(start: Search, search: Search, requests: Sequence[AttackRequest], found: Tensor) -> Steps[list[Verified]]:
+    """Judges what `search` has `found` on the model that `start` has, under fresh random conditions too."""
     results, steps = list(_verify(start, requests, found)), requests[0].parameters.usual_gradients
-    if isinstance(photos := start.access.photos, ResharedPhotos):
-        for result, wanted in zip(results, start.goal.classes.split(1), strict=True):
-            goal = Goal(wanted, start.goal.targeted)
-            trial = survival(start.access.model, photos, goal, result.pixels, result.request.seed)
-            result.survived = yield from reporting(trial, lambda *_: (steps, steps))
-            result.queries += result.survived[1]
+    for row, result in enumerate(results):
+        result.details = {name: float(values[row]) for name, values in search.details.items()}
+        result.corruptions = {name: values[row].tolist() for name, values in search.corruptions.items()}
+        trial = survival(start, row, result.request, result.pixels, result.details)
+        result.survived = yield from reporting(trial, lambda *_: (steps, steps))
+        result.queries += result.survived[1] if result.survived else 0
     return results
 
 

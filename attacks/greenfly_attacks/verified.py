@@ -8,6 +8,7 @@ from torch import Tensor
 from greenfly.imaging.artifacts import amplification
 from greenfly.imaging.pixels import Pixels, decode_jpeg, encode_jpeg
 from greenfly.reports.curves import wilson_interval
+from greenfly.schemas.formatting import OWN_UNITS
 from greenfly.schemas.replies import (
     ADVERSARIAL_JPEG,
     LEAST_SURVIVAL,
@@ -20,6 +21,7 @@ from greenfly.schemas.replies import (
     Unaware,
 )
 from greenfly.schemas.requests import AttackRequest
+from greenfly.schemas.threats import LEAST_SIZE
 from greenfly_attacks.metrics import norms_between, psnr, ssim
 from greenfly_attacks.predict import top_predictions
 from greenfly_models.classifier import Classifier
@@ -40,7 +42,8 @@ class Verified:
     after: Tensor
     norms: Norms
     queries: int
-    survived: tuple[int, int] | None = None  # Of so many resharings.
+    survived: tuple[int, int] | None = None  # Of so many fresh draws.
+    corruptions: dict[str, list[bool]] = field(default_factory=dict)
     gradients: int = 0
     zero_gradient: bool = False
     seconds: float = 0
@@ -57,6 +60,15 @@ class Verified:
         return self.survived and self.survived[0] / self.survived[1]
 
     @property
+    def size(self) -> float | None:
+        """In a physical attack's own unit."""
+        parameters = self.request.parameters
+        if parameters.kind != "physical":
+            return None
+        budget = getattr(parameters, OWN_UNITS[parameters.norm])  # A float32 may lie a hair above it.
+        return float(max(min(abs(self.details.get(parameters.norm, 0)), budget), LEAST_SIZE))
+
+    @property
     def confidence_reached(self) -> bool | None:
         """Whether the margin is the `confidence` that was asked for, or None if none was."""
         wanted = getattr(self.request.parameters, "confidence", 0)
@@ -68,6 +80,10 @@ class Verified:
             "success": self.success,
             "survival": self.survival,
             "survival_interval": self.survived and wilson_interval(self.survival or 0, self.survived[1]),
+            "corruption": [*self.corruptions][int(self.details["corruption"])]
+            if self.norms.l0 and self.corruptions
+            else None,
+            "details": {name: value for name, value in self.details.items() if name != "corruption"},
             "margin": self.margins[0],
             "confidence_reached": self.confidence_reached,
             "before": top_predictions(self.before, classifier),

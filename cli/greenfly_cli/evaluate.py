@@ -12,7 +12,7 @@ from greenfly.schemas.evaluation_results import RESULT_FILES, RESULT_JSON, Evalu
 from greenfly.schemas.fields import evaluation_form_fields
 from greenfly.schemas.formatting import percent
 from greenfly.schemas.requests import tidy_fields
-from greenfly_cli.options import AsJson, Output, Overwrite, Server, taking_fields
+from greenfly_cli.options import AsJson, DatasetPath, Labels, Output, Overwrite, Server, Unlabelled, taking_fields
 
 if TYPE_CHECKING:
     from greenfly.comparison.runs import SavedRun
@@ -22,17 +22,13 @@ BELOW_THE_GATE = 3
 
 @taking_fields([each for each in evaluation_form_fields() if each.name not in ("unlabelled", "gate")])
 def evaluate(
-    dataset: Annotated[Path, typer.Argument(exists=True, help="A folder or a ZIP of images, or of IDX files.")],
+    dataset: DatasetPath,
     output: Output = Path("greenfly-out"),
     attack: Annotated[
         list[str] | None, typer.Option(help="An attack's name; may be repeated. Attack options apply to each.")
     ] = None,
-    labels: Annotated[
-        Path | None, typer.Option(exists=True, dir_okay=False, help="A table of files and labels.")
-    ] = None,
-    unlabelled: Annotated[
-        bool, typer.Option("--unlabelled", help="If no labels can be used, take the model's own predictions.")
-    ] = False,
+    labels: Labels = None,
+    unlabelled: Unlabelled = False,
     min_robust_accuracy: Annotated[
         float | None,
         typer.Option(help="A gate: exit with 3 if robust accuracy is below this share. It adds the strongest attack."),

@@ -1,9 +1,10 @@
-"""Runs `attack` and `evaluate` in this process."""
+"""Runs `attack`, `evaluate` and `universal` in this process."""
 
 import io
 import secrets
+import shutil
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -17,18 +18,21 @@ from greenfly.datasets.idx import unpacked
 from greenfly.datasets.manifest import make_manifest
 from greenfly.descriptions import ModelDescription
 from greenfly.errors import GreenflyError, InvalidInput, as_unicode
+from greenfly.file_store import FileStore
 from greenfly.imaging.attachments import Attachments, check_attachments, read_with_attachments
 from greenfly.imaging.pixels import Pixels, encode_png
 from greenfly.process import lift_pillow_limit
 from greenfly.schemas.builtin import BUILTIN_MODELS
-from greenfly.schemas.evaluation_requests import resolve_evaluation
+from greenfly.schemas.evaluation_requests import EvaluationRequest, resolve_evaluation
 from greenfly.schemas.evaluation_results import EvaluationResult
 from greenfly.schemas.replies import ORIGINAL, Job, Progress
 from greenfly.schemas.requests import resolve_attack
-from greenfly.settings import read_settings
+from greenfly.schemas.universal import UniversalResult, resolve_universal
+from greenfly.settings import Settings, read_settings
 from greenfly_cli.console import say
 
 if TYPE_CHECKING:
+    from greenfly_evaluation.rows import Evaluation
     from greenfly_models.cache import ModelCache
 
 
@@ -98,6 +102,45 @@ def evaluate_here(
     model = models.describe(request.model)
     if baseline:
         shared_attacks(baseline, (attack.model_dump() for attack in request.attacks))
+    with _opened(path, labels, output, request, model, settings) as evaluation:
+        from greenfly_evaluation import local
+
+        def resume(done: int) -> None:
+            say(f"Resuming: {done:,} of {len(evaluation.manifest.images):,} images are done already.")
+
+        return local.evaluate_locally(models.cache.get, evaluation, output, watch, resume)
+
+
+def universal_here(
+    path: Path, labels: Path | None, fields: dict[str, Any], output: Path, watch: Callable[[int, int], None]
+) -> UniversalResult:
+    models, unfinished = LocalModels(), output / "unfinished-universal"
+    request = resolve_universal(fields, models.describe, models.settings.max_gradients)
+    with _opened(
+        path, labels, output, request.as_evaluation(), models.describe(request.model), models.settings
+    ) as data:
+        from greenfly_attacks.steps import run_to_end
+        from greenfly_evaluation.universal.run import run_universal
+
+        store = FileStore(str(output.resolve()))
+        result, files = run_to_end(
+            run_universal(request, data, models.cache.get(request.model), store, unfinished.name), watch
+        )
+    for name, content in files.items():
+        store.write(name, content)
+    shutil.rmtree(unfinished, ignore_errors=True)
+    return result
+
+
+@contextmanager
+def _opened(
+    path: Path,
+    labels: Path | None,
+    output: Path,
+    request: EvaluationRequest,
+    model: ModelDescription,
+    settings: Settings,
+) -> Iterator["Evaluation"]:
     with ExitStack() as opened:
         if path.is_dir():
             dataset: Dataset = Folder(path, settings, output)
@@ -107,10 +150,6 @@ def evaluate_here(
         manifest = make_manifest(dataset, model, request, labels.read_bytes() if labels else None)
         manifest.name = manifest.name or as_unicode(path.name)
 
-        from greenfly_evaluation import local, rows
+        from greenfly_evaluation.rows import Evaluation
 
-        def resume(done: int) -> None:
-            say(f"Resuming: {done:,} of {len(manifest.images):,} images are done already.")
-
-        evaluation = rows.Evaluation(request, model, dataset, manifest)
-        return local.evaluate_locally(models.cache.get, evaluation, output, watch, resume)
+        yield Evaluation(request, model, dataset, manifest)

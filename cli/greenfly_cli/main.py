@@ -5,7 +5,7 @@ import sys
 import typer
 
 from greenfly.errors import GreenflyError
-from greenfly_cli import attack, compare, evaluate, export, serve, train, worker
+from greenfly_cli import attack, compare, evaluate, export, serve, train, universal, worker
 
 app = typer.Typer(
     help="Adversarial examples for image classifiers, true of the file returned.",
@@ -21,6 +21,7 @@ for command in (
     attack.attack,
     evaluate.evaluate,
     compare.compare,
+    universal.universal,
     train.train,
     export.export,
 ):

@@ -14,6 +14,11 @@ Command = TypeVar("Command", bound=Callable[..., None])
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")]
 Output = Annotated[Path, typer.Option("--output", "-o", file_okay=False, help="The folder to write to.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+DatasetPath = Annotated[Path, typer.Argument(exists=True, help="A folder or a ZIP of images, or of IDX files.")]
+Labels = Annotated[Path | None, typer.Option(exists=True, dir_okay=False, help="A table of files and labels.")]
+Unlabelled = Annotated[
+    bool, typer.Option("--unlabelled", help="If no labels can be used, take the model's own predictions.")
+]
 Server = Annotated[
     str | None, typer.Option(metavar="URL", help="Run on this server, with the key in GREENFLY_API_KEY, not here.")
 ]

@@ -1,4 +1,4 @@
-"""Runs `attack` and `evaluate` on a server."""
+"""Runs `attack`, `evaluate` and `universal` on a server."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -12,6 +12,7 @@ from greenfly.datasets.files import Folder
 from greenfly.errors import GreenflyError, InvalidInput
 from greenfly.schemas.evaluation_results import RESULT_FILES, RESULT_JSON, EvaluationResult
 from greenfly.schemas.replies import Job
+from greenfly.schemas.universal import UniversalResult
 
 _IN_FLIGHT = 32  # Enough for workers to fill their batches.
 
@@ -67,4 +68,18 @@ def evaluate_on_server(
             client.download(result.files[name], output / name)
     result.files = {name: name for name in RESULT_FILES}
     (output / RESULT_JSON).write_text(result.model_dump_json(indent=2), "utf-8")
+    return result
+
+
+def universal_on_server(
+    url: str, path: Path, labels: Path | None, fields: dict[str, Any], output: Path, watch: Callable[[int, int], None]
+) -> UniversalResult:
+    with Client(url) as client:
+        dataset = Folder(path, leave_out=output) if path.is_dir() else path
+        result = client.universal(
+            dataset, labels=labels, watch=lambda job: watch(job.progress.done, job.progress.total), **fields
+        )
+        output.mkdir(parents=True, exist_ok=True)
+        for name, link in result.files.items():
+            client.download(link, output / name)
     return result

@@ -20,8 +20,9 @@ from greenfly.errors import InvalidInput
 from greenfly.schemas.evaluation_requests import ATTACK_OPTIONS, EvaluationRequest, resolve_evaluation
 from greenfly.schemas.evaluation_results import RESULT_FILES, RESULT_JSON, EvaluationResult
 from greenfly.schemas.model_defaults import defaults_for
-from greenfly.schemas.parameters import Parameters, default_attack
+from greenfly.schemas.parameters import Parameters
 from greenfly.schemas.requests import AttackFields, tidy_fields
+from greenfly.schemas.suitability import default_attack
 from greenfly_evaluation.local import evaluate_locally
 from greenfly_evaluation.rows import Evaluation
 from greenfly_evaluation.user_data import UserData

@@ -43,8 +43,10 @@ def warnings(
             yield f"{name} did better without knowing of the defence, so its adaptive figure is too low."
     for one, other in permutations(range(len(requests)), 2):
         winner, loser = requests[one].parameters, requests[other].parameters
-        if loser.needs != "gradients" or any(
-            summaries[one].request.get(key) != summaries[other].request.get(key) for key in _SAME_CONDITIONS
+        if (
+            loser.needs != "gradients"
+            or loser.kind == "physical"
+            or any(summaries[one].request.get(key) != summaries[other].request.get(key) for key in _SAME_CONDITIONS)
         ):
             continue
         beat, iterative = f"{names[one]} beat {names[other]}", loser.most_gradients > 1

@@ -34,7 +34,7 @@ class Pictures:
             if attempt and self._counts[number] < self._each and len(self.examples) < _MOST_EXAMPLES:
                 if any((each.fall.attack_number, each.label) == (number, row.label) for each in self.examples):
                     continue
-                fall = Fall(getattr(attempt.norms, attack.parameters.norm), number, attempt, attempt.mistakes[0])
+                fall = Fall(attempt.size_in(attack.parameters.norm), number, attempt, attempt.mistakes[0])
                 self.examples.append(Shown(row.file, row.label, fall, shard))
                 self._counts[number] += 1
 

@@ -129,7 +129,7 @@ class RobustnessTally:
                 own = (
                     each for each in attempt.mistakes if each.defence == scale.defence and each.survives >= scale.web
                 )
-                yield from (Fall(getattr(each.norms, scale.norm), number, attempt, each) for each in own)
+                yield from (Fall(each.size_in(scale.norm), number, attempt, each) for each in own)
 
     def _robust_to(self, threat: Threat) -> NDArray[np.bool_]:
         return ~np.asarray(threat.allows(np.asarray(self._distances[threat.scale])))

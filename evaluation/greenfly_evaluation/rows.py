@@ -54,24 +54,30 @@ class Evaluation:
             return reason_to_skip(file, error), digest
 
 
-class Mistake(BaseModel):
+class Change(BaseModel):
+    norms: Norms
+    size: float | None = None  # In a physical attack's own unit.
+
+    def size_in(self, measure: str) -> float:
+        return float(getattr(self.norms, measure, self.size or 0))
+
+
+class Mistake(Change):
     """A file of the run that gets another top class than its label, behind some defence."""
 
     defence: str | None
-    norms: Norms
     predicted: int
     probability: float | None = None
     png: str | None = None  # In the shard's archive.
     survives: bool = True  # Resharing, if its attack was asked to.
 
 
-class Attempt(BaseModel):
+class Attempt(Change):
     """One attack on one image, with one target or none."""
 
     target: int | None
     success: bool
     predicted: int
-    norms: Norms
     gradients: int
     queries: int = 0
     seconds: float
@@ -83,6 +89,7 @@ class Attempt(BaseModel):
     reused: str | None = None  # The PNG, from a smaller budget, that this one is a copy of.
     confidence_missed: bool = False
     survival: float | None = None
+    corruptions: dict[str, list[bool]] = {}
     clean_probability: float | None = None
     mistakes: list[Mistake] = []
 

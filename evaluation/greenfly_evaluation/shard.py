@@ -14,6 +14,7 @@ from greenfly.schemas.fields import MASK, TARGET_IMAGE
 from greenfly.schemas.parameters import Pgd
 from greenfly.schemas.replies import ADVERSARIAL, LEAST_SURVIVAL
 from greenfly.schemas.requests import AttackRequest
+from greenfly.schemas.threats import WEB
 from greenfly_attacks.pipeline import run_attack
 from greenfly_attacks.predict import predict
 from greenfly_attacks.steps import Steps
@@ -195,6 +196,8 @@ class _Chunk:
             png=f"{stem}.png" if found.success else None,
             confidence_missed=found.success and found.confidence_reached is False,
             survival=found.survival,
+            size=found.size,
+            corruptions=found.corruptions,
             clean_probability=float(found.before[row.label]),
             mistakes=[
                 *self._mistakes(row, found, f"{'' if found.success else EXTRA}{stem}.png"),
@@ -217,10 +220,16 @@ class _Chunk:
             )
             [[top, *_]] = predict(self._load(self._request.model), [seen], defence, [request.seed])
             tops[defence] = top.index, top.probability
-        survives = found.survival is None or found.survival >= LEAST_SURVIVAL
+        survives = request.survive != WEB or (found.survival or 0) >= LEAST_SURVIVAL
         mistakes = [
             Mistake(
-                defence=defence, norms=found.norms, predicted=index, probability=probability, png=png, survives=survives
+                defence=defence,
+                norms=found.norms,
+                size=found.size,
+                predicted=index,
+                probability=probability,
+                png=png,
+                survives=survives,
             )
             for defence, (index, probability) in tops.items()
             if index != row.label

@@ -13,7 +13,7 @@ from greenfly.errors import InvalidInput
 from greenfly.file_store import FileStore
 from greenfly.imaging.pixels import Pixels, decode_png
 from greenfly.schemas.evaluation_results import RESULT_FILES, EvaluationResult, Provenance, Skipped, WeakImage
-from greenfly.schemas.parameters import access_used
+from greenfly.schemas.suitability import access_used
 from greenfly_attacks.steps import Steps
 from greenfly_evaluation.masking import warnings
 from greenfly_evaluation.pictures import Pictures, Shown

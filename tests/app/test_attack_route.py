@@ -14,7 +14,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from greenfly.schemas.parameters import ATTACKS
 from tests.support.photos import jpeg, photo, pixels_of, saved, tensor_of
 from tests.support.service import assert_problem
-from tests.support.toys import LABEL_ONLY
+from tests.support.toys import LABEL_ONLY, PHYSICAL
 
 
 def check_against_the_files(stack, job, model):
@@ -60,7 +60,7 @@ def test_a_photo_alone_fools_inception(service, stock):
     assert again == result["after"]
 
 
-@pytest.mark.parametrize("attack", [name for name in ATTACKS if name not in LABEL_ONLY])
+@pytest.mark.parametrize("attack", [name for name in ATTACKS if name not in LABEL_ONLY + PHYSICAL])
 @pytest.mark.parametrize("targeted", [False, True], ids=["untargeted", "targeted"])
 @pytest.mark.parametrize("model", ["flower_cnn", "inception_v3"])
 @pytest.mark.slow

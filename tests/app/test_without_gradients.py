@@ -9,7 +9,7 @@ from tests.support.datasets import crops
 from tests.support.photos import jpeg, tensor_of
 from tests.support.service import assert_problem, evaluate, table_of
 
-TAKEN = ["transfer", "decision", "black_box"]
+TAKEN = ["transfer", "decision", "black_box", "spatial", "corrupt"]
 
 
 def top_class(local, photo):
@@ -79,7 +79,7 @@ def test_the_page_offers_only_what_it_takes(page, local, two_classes):
     (_, photo), (target, start) = two_classes
     page.goto(local.url)
     page.select_option("#model", "labels_only")
-    expect(page.locator("#attack option")).to_have_text(["decision", "transfer", "black_box"])
+    expect(page.locator("#attack option")).to_have_text(["decision", "transfer", "black_box", "spatial", "corrupt"])
     choose(page, content=photo)
     page.fill("#target", target)
     choose(page, content=start, field="#target-image")

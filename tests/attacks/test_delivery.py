@@ -24,7 +24,7 @@ from greenfly_attacks.transforms.jpeg import JpegGradient
 from greenfly_attacks.transforms.photo import PhotoPipeline
 from tests.support.photos import jpeg, photo, pixels_of, saved, tensor_of
 from tests.support.service import assert_problem, evaluate, table_of
-from tests.support.toys import Toy, aids_for, every_attack, roomy
+from tests.support.toys import PHYSICAL, Toy, aids_for, every_attack, roomy
 
 pytestmark = pytest.mark.usefixtures("short_auto")
 
@@ -129,7 +129,7 @@ def test_every_attack_works_at_full_size_and_as_a_jpeg(variant, size):
         assert logits_of(model, file, 9, 8).argmax() != found.before.argmax()
 
 
-@pytest.mark.parametrize("name", ATTACKS)
+@pytest.mark.parametrize("name", [name for name in ATTACKS if name not in PHYSICAL])
 @pytest.mark.parametrize("size", [(1, 1), (2, 300)])
 def test_a_tiny_or_thin_photo_gets_a_true_answer(name, size):
     model, images = Toy().float(), tensor_of(saved(photo().resize(size)))

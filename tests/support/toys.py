@@ -1,4 +1,4 @@
-"""Tiny models, and every attack in every norm."""
+"""Tiny models, and every attack that has a norm, in each."""
 
 import pytest
 import torch
@@ -11,6 +11,7 @@ SHAPE = (3, 8, 8)
 VALUES = 3 * 8 * 8
 
 
+PHYSICAL = [name for name, declared in ATTACKS.items() if declared.kind == "physical"]
 LABEL_ONLY = [name for name, declared in ATTACKS.items() if declared.needs == "labels"]
 
 
@@ -18,7 +19,7 @@ def variants(kind=None, label_only=True):
     return [
         pytest.param({"attack": name, "norm": norm}, id=f"{name}-{norm}")
         for name, declared in ATTACKS.items()
-        if kind in (None, declared.kind) and (label_only or name not in LABEL_ONLY)
+        if kind in (None, declared.kind) and declared.kind != "physical" and (label_only or name not in LABEL_ONLY)
         for norm in declared.model_fields["norm"].annotation.__args__
     ] + [pytest.param({"attack": "apgd", "norm": "linf", "loss": "dlr"}, id="apgd-dlr")] * (kind != "minimal")
 

@@ -4,13 +4,15 @@ import os
 import signal
 import time
 
+import numpy as np
 import pytest
 import redis
 
 from tests.conftest import FAULTY_MODELS
+from tests.support.datasets import zipped
 from tests.support.faulty_models import KILLS
 from tests.support.photos import jpeg
-from tests.support.service import ENDLESS, QUICK, marked, queue_behind_a_blocker
+from tests.support.service import ENDLESS, QUICK, marked, queue_behind_a_blocker, unlabelled
 from tests.support.stack import free_port, wait_until
 
 FEW_SECONDS = {"model": "flower_cnn", "attack": "ddn", "steps": 300}
@@ -163,3 +165,16 @@ def test_the_time_limit_and_expiry(start, on_redis):
     assert (job["status"], "time limit of 1 s" in job["error"]["detail"]) == ("failed", True)
     assert wait_until(lambda: not (stack.files / job["id"]).exists(), 10)
     assert stack.http.get(f"/jobs/{job['id']}").status_code == 404
+
+
+@pytest.mark.slow
+def test_a_universal_fit_goes_on_from_its_checkpoint_after_a_crash(start_small):
+    stack = start_small(False).ready()
+    form = {"files": {"dataset": zipped(unlabelled(8))}, "data": {"model": "flower_cnn", "steps": 100_000}}
+    job_id = stack.http.post("/universal", headers={"Prefer": "respond-async"}, **form).json()["id"]
+    wait_until(lambda: (stack.files / job_id / "checkpoint-1.npz").exists())
+    saved = int(np.load(stack.files / job_id / "checkpoint-0.npz")["step"])
+    stack.api.computing_child().kill()
+    wait_until(lambda: stack.job(job_id)["status"] == "queued")
+    assert stack.under_way(job_id) > saved > 5
+    assert stack.http.post(f"/jobs/{job_id}/cancel").json()["status"] == "cancelled"

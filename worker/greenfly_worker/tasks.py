@@ -15,12 +15,14 @@ from greenfly.jobs.backend import Backend
 from greenfly.jobs.kinds import request_of
 from greenfly.jobs.record import Record
 from greenfly.schemas.replies import ORIGINAL, Predictions
+from greenfly.schemas.universal import UniversalRequest
 from greenfly_attacks.pipeline import run_attack
 from greenfly_attacks.predict import predict
 from greenfly_attacks.steps import Steps
 from greenfly_evaluation.rows import Evaluation
 from greenfly_evaluation.shard import run_shard
 from greenfly_evaluation.summary import summarise
+from greenfly_evaluation.universal.run import run_universal
 from greenfly_models.cache import ModelCache
 
 
@@ -66,6 +68,13 @@ def sum_up(models: ModelCache, backend: Backend, batch: list[Record]) -> Steps[l
     return [Output(evaluation.request, result)]
 
 
+def universal(models: ModelCache, backend: Backend, batch: list[Record]) -> Steps[list[Output]]:
+    request = request_of(record := batch[0])
+    with _evaluation_of(record, models, backend) as data:
+        result, files = yield from run_universal(request, data, models.get(record.model), backend.files, record.id)
+    return [Output(request, result, files)]
+
+
 @contextmanager
 def _evaluation_of(record: Record, models: ModelCache, backend: Backend) -> Iterator[Evaluation]:
     whole = backend.store.get(record.folder)
@@ -74,7 +83,8 @@ def _evaluation_of(record: Record, models: ModelCache, backend: Backend) -> Iter
     manifest = Manifest.model_validate_json(backend.files.read(f"{whole.id}/{MANIFEST}"))
     with backend.files.open(f"{whole.id}/{DATASET}") as file:
         dataset = unpacked(Archive(file, backend.settings, utf8=manifest.version > 1))
-        yield Evaluation(request_of(whole), models.describe(whole.model), dataset, manifest)
+        request = request.as_evaluation() if isinstance(request := request_of(whole), UniversalRequest) else request
+        yield Evaluation(request, models.describe(whole.model), dataset, manifest)
 
 
 def _originals(models: ModelCache, backend: Backend, batch: list[Record], full_size: bool = False) -> list[Pixels]:

@@ -2,7 +2,7 @@
 import { call, getFile, getJson, patiently, pause } from "./api.js";
 import { $, button, card, el, errorNote, fill, quiet, row, showBlob } from "./dom.js";
 import { badge, change } from "./result.js";
-import { attackOf, counted, fromNow, isEvaluation, percent } from "./words.js";
+import { attackOf, counted, fromNow, isEvaluation, isOfDataset, isUniversal, percent } from "./words.js";
 
 const REFRESH_SECONDS = 2;
 
@@ -18,7 +18,7 @@ async function newest(pages, signal) {
 }
 
 function thumbnail(job) {
-  if (isEvaluation(job)) return el("span", { class: "thumbnail", "aria-hidden": "true" }, "▦");
+  if (isOfDataset(job)) return el("span", { class: "thumbnail", "aria-hidden": "true" }, "▦");
   const image = el("img", { class: "thumbnail", alt: "" });
   const watcher = new IntersectionObserver((changes) => {
     if (!changes.some((each) => each.isIntersecting)) return;
@@ -31,6 +31,7 @@ function thumbnail(job) {
 
 function findings(job) {
   if (!job.result) return job.error?.detail ?? job.notice;
+  if (isUniversal(job)) return `It works on ${percent(job.result.success_rate)}`;
   if (!isEvaluation(job)) return change(job);
   const { images, clean_accuracy, threats, worst_case: { robust_accuracy } } = job.result;
   const robust = threats.length && robust_accuracy !== null ? `, ${percent(robust_accuracy)} robust` : "";
@@ -53,7 +54,7 @@ export async function showHistory(signal) {
   }
 
   function newRow(job) {
-    const name = job.name || (isEvaluation(job) ? "A dataset" : "A photo");
+    const name = job.name || (isOfDataset(job) ? "A dataset" : "A photo");
     const box = el("input", { type: "checkbox", value: job.id, "aria-label": `Compare ${name} on ${job.request.model}`, onchange: () => (compare.disabled = chosen().length !== 2) });
     const [state, times] = [el("div", { class: "state" }), el("div", { class: "times quiet" })];
     const what = el("div", { class: "what" }, el("a", { href: `#/jobs/${job.id}` }, name), quiet(`${attackOf(job.request)} on ${job.request.model}`));

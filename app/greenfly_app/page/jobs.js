@@ -2,7 +2,7 @@
 import { call, downloadButton, follow, getFile, getJson, post } from "./api.js";
 import { $, announce, button, card, el, errorNote, fill, quiet, row, showBlob } from "./dom.js";
 import { attackResult, badge, change, cost, picture } from "./result.js";
-import { amplified, attackOf, capitalised, counted, hasEnded, isEvaluation, outcomeOf, sizes } from "./words.js";
+import { amplified, attackOf, capitalised, counted, hasEnded, isEvaluation, isUniversal, outcomeOf, percent, sizes } from "./words.js";
 
 const frame = (title, html) => el("iframe", { title, sandbox: "", srcdoc: html });
 const failure = (error) => card(errorNote(error.message));
@@ -12,6 +12,7 @@ function stage(job) {
   const { done, total } = job.progress;
   if (job.status === "queued") return job.notice ?? "Waiting for a worker";
   if (isEvaluation(job)) return job.notice ?? (done < total ? `${done.toLocaleString("en")} of ${counted(total, "image")}` : "Writing the report");
+  if (isUniversal(job)) return done ? (done < job.request.steps ? `Fitting: step ${done} of ${job.request.steps}` : "Scoring on the other images") : "Reading the dataset";
   return `${job.request.attack}: ${done < total ? `step ${done + 1} of ${total}` : `${counted(done, "step")} so far, and still working`}`;
 }
 
@@ -30,8 +31,25 @@ function underWay(jobs) {
   return { element, update };
 }
 
+async function universalResult(job) {
+  const { request, result } = job;
+  async function shown(name, caption) {
+    const image = picture(null, caption);
+    showBlob(image, await getFile(job, name));
+    return el("figure", {}, image, el("figcaption", {}, caption));
+  }
+  const stickers = result.print_size ? [shown("patch.png", "The sticker"), shown("control.png", "The control: a plain picture")] : [];
+  return card(
+    el("div", { class: "verdict" }, row(el("h2", {}, `It works on ${percent(result.success_rate)}`), quiet(`${attackOf(request)} on ${request.model}`)), el("p", {}, job.explanation)),
+    row(Object.keys(result.files).map((file) => downloadButton(job, file))),
+    stickers.length > 0 && el("div", { class: "trio" }, await Promise.all(stickers)),
+    await shown("examples.png", "The first images that it was scored on"),
+  );
+}
+
 async function details(job) {
   if (!job.result) return card(errorNote(job.error?.detail ?? "The job was cancelled."));
+  if (isUniversal(job)) return universalResult(job);
   if (!isEvaluation(job)) return attackResult(await getJson(`/jobs/${job.id}`));
   const report = await (await getFile(job, "report.html")).text();
   return card(row(Object.keys(job.result.files).map((file) => downloadButton(job, file))), frame("Report", report));
@@ -40,7 +58,7 @@ async function details(job) {
 function tile(job, open) {
   const { request, result } = job;
   const title = request && el("h3", {}, result ? button(attackOf(request), () => open(job), { class: "link" }) : attackOf(request));
-  if (!result) return [title, el("div", { class: "blank" }, job.error?.detail ?? outcomeOf(job))];
+  if (!result?.norms) return [title, el("div", { class: "blank" }, job.error?.detail ?? outcomeOf(job))];
   const image = picture(null, `Perturbation of ${request.attack}`);
   image.addEventListener("click", () => open(job));
   getFile(job, "perturbation.png").then((file) => showBlob(image, file), (error) => image.replaceWith(errorNote(error.message)));

@@ -7,7 +7,7 @@ import { showHistory } from "./history.js";
 import { showComparison, showJobs } from "./jobs.js";
 import { adoptAttacks, buildPhotoForm, preview } from "./photo-form.js";
 import { beforeAttack } from "./result.js";
-import { isEvaluation } from "./words.js";
+import { isOfDataset } from "./words.js";
 
 let forms;
 let leaving = new AbortController();
@@ -20,7 +20,7 @@ function showView(name) {
 /** Fills the form from the jobs, so that they can be varied. It only offers to if that would lose an edit. */
 function showFormOf(jobs, address) {
   if (!jobs.length) return showView("photo");
-  const [view, adopt, what] = isEvaluation(jobs[0]) ? ["dataset", adoptEvaluation, "settings"] : ["photo", adoptAttacks, "photo and settings"];
+  const [view, adopt, what] = isOfDataset(jobs[0]) ? ["dataset", adoptEvaluation, "settings"] : ["photo", adoptAttacks, "photo and settings"];
   const form = forms[view];
   const take = () => (offer.remove(), adopt(jobs, address)?.catch((error) => form.showError(error)));
   const offer = row(quiet("The form still holds your own changes."), button(`Use this job's ${what}`, take, { class: "small" }));

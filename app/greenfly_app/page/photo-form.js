@@ -17,7 +17,7 @@ const takesBudget = (attack) => "epsilon" in attack.parameters;
 const takesTargetImage = (attack) => attack.starts_from_target && Boolean($("#target").value);
 const defaults = (attack) => defaultsOf(attack, model(), $("#norm:enabled")?.value, Boolean($("#target").value), $("#field-survive").value === "web");
 
-let form;
+let form, shownAttack;
 let [photo, targetImage, mask] = [null, null, null];
 let predicting = new AbortController();
 
@@ -42,6 +42,8 @@ function refresh() {
   const inputs = $("#parameters").querySelectorAll("input:enabled");
   for (const input of inputs) input.placeholder = defaults(attack)[input.name] ?? "automatic";
   $("#parameters").hidden = !inputs.length;
+  if (attack.kind === "physical" && shownAttack !== attack) $("#parameters").open = true; // They hold its limits.
+  shownAttack = attack;
 }
 
 /** The other attacks get the first one's budget, so that the comparison is fair. */

@@ -7,10 +7,11 @@ import { lens } from "./lens.js";
 import { amplified, attackOf, counted, defenceOf, figure, outcomeOf, percent, size, sizes } from "./words.js";
 
 const onlyLabels = (model) => modelNamed(model).gives === "labels";
+const drawsOf = ({ details }) => ("area" in details ? "placements" : "resharings");
 const nameOf = (model, { index, label }) => modelNamed(model).synonyms?.[index] ?? label;
 
 export function badge(job) {
-  const tone = job.result?.success && !job.result.already_adversarial ? "good" : job.result?.attacks ? "evaluated" : job.status;
+  const tone = job.result?.success && !job.result.already_adversarial ? "good" : job.result && !job.result.norms ? "evaluated" : job.status;
   return el("span", { class: `badge ${tone}` }, outcomeOf(job));
 }
 
@@ -54,8 +55,8 @@ function facts(result) {
     [`L1 ${figure(norms.l1)}`, "All the changes added up, in the same unit."],
     psnr && [`PSNR ${figure(psnr)} dB, SSIM ${result.ssim.toFixed(4)}`, "How alike the two look. Above about 40 dB, people rarely see a difference."],
     result.survival !== null && [
-      `Survives ${percent(result.survival)} of resharings`,
-      `Each is a resize and a JPEG or WebP save that the attack never saw. The 95% interval is ${result.survival_interval.map(percent).join(" to ")}.`,
+      `Survives ${percent(result.survival)} of ${drawsOf(result)}`,
+      `${"area" in result.details ? "Each is a place" : "Each is a resize and a JPEG or WebP save"} that was drawn afresh. The 95% interval is ${result.survival_interval.map(percent).join(" to ")}.`,
     ],
     jpeg && [
       `As a JPEG of quality ${jpeg.quality}: ${jpeg.fooled ? "fooled" : "not fooled"}`,
@@ -73,7 +74,7 @@ export function attackResult(job) {
     el("figure", {}, picture(result.images[name], caption), el("figcaption", {}, el("span", {}, caption), downloads.map((each) => downloadButton(job, ...each))));
   const caveats = [
     result.success && result.confidence_reached === false && `It is fooled by only ${figure(result.margin)} logits. More steps may help.`,
-    result.success && result.survival !== null && `It holds in ${percent(result.survival)} of resharings.`,
+    result.success && result.survival !== null && `It holds in ${percent(result.survival)} of ${drawsOf(result)}.`,
     request.surrogates && `The example was made on ${request.surrogates.replaceAll(",", ", ")}.`,
     result.zero_gradient && "The model hides its gradient, so a failure proves nothing.",
   ];

@@ -12,10 +12,13 @@ export const sizes = (norms) => `L2 ${figure(norms.l2)}, L∞ ${size(norms.linf,
 export const amplified = ({ perturbation_scale: scale }) => `${scale < 1 ? "scaled" : "amplified"} ${figure(scale)}×`;
 
 export const isEvaluation = (job) => "attacks" in job.request;
+export const isUniversal = (job) => "held_out" in job.request;
+export const isOfDataset = (job) => isEvaluation(job) || isUniversal(job);
 export const hasEnded = (job) => ["done", "failed", "cancelled"].includes(job.status);
 export const outcomeOf = (job) => capitalised(job.outcome ?? job.status);
 
-export function attackOf({ attack, attacks, epsilon, norm }) {
+export function attackOf({ attack, attacks, epsilon, norm, held_out }) {
+  if (held_out) attack = `universal ${attack}`;
   if (attacks) return [...new Set(attacks.map((each) => each.attack))].join(", ");
   return epsilon === undefined ? attack : `${attack} at ε ${size(epsilon, norm)}`;
 }

@@ -10,8 +10,9 @@ from greenfly.errors import NotFound
 from greenfly.jobs.registry import LOADING, READY
 from greenfly.schemas.evaluation_requests import EvaluationFields
 from greenfly.schemas.fields import AttackDescription, describe_attacks, schemas_of
-from greenfly.schemas.parameters import attacks_for
 from greenfly.schemas.requests import AttackFields
+from greenfly.schemas.suitability import attacks_for
+from greenfly.schemas.universal import UniversalFields
 from greenfly_app.context import Service, TheService
 
 router = APIRouter(tags=["catalogue"])
@@ -41,6 +42,7 @@ class Attacks(BaseModel):
     attacks: list[AttackDescription]
     fields: dict[str, dict[str, Any]] = Field(description="Those that every attack takes.")
     evaluation_fields: dict[str, dict[str, Any]] = Field(description="Those that an evaluation adds.")
+    universal_fields: dict[str, dict[str, Any]] = Field(description="Those that a universal attack adds.")
 
 
 @router.get("/models", response_model_exclude={"models": {"__all__": {"aliases"}}})
@@ -60,7 +62,10 @@ def get_model(name: str, service: TheService) -> ServedModel | UndescribedModel:
 def list_attacks() -> Attacks:
     """A model's own `defaults` replace these."""
     return Attacks(
-        attacks=describe_attacks(), fields=schemas_of(AttackFields), evaluation_fields=schemas_of(EvaluationFields)
+        attacks=describe_attacks(),
+        fields=schemas_of(AttackFields),
+        evaluation_fields=schemas_of(EvaluationFields),
+        universal_fields=schemas_of(UniversalFields),
     )
 
 

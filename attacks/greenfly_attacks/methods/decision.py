@@ -14,8 +14,9 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d, interpolate
 
 from greenfly.schemas.parameters import LEVELS, Decision
+from greenfly_attacks.batch import smooth_noise
 from greenfly_attacks.search.oracle import Oracle
-from greenfly_attacks.search.starts import find_starts, smooth_noise
+from greenfly_attacks.search.starts import find_starts
 from greenfly_attacks.search.state import Search
 from greenfly_attacks.steps import Steps
 from greenfly_attacks.threats.geometry import dot, row_norm, safe_divisor, unit

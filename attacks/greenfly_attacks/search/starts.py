@@ -1,13 +1,11 @@
 """Where a label-only attack begins: at any image that fools the model, however far away."""
 
-import math
 from collections.abc import Generator
 
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate
 
-from greenfly_attacks.batch import Batch
+from greenfly_attacks.batch import smooth_noise
 from greenfly_attacks.search.oracle import Oracle
 from greenfly_attacks.search.state import Search
 
@@ -31,13 +29,3 @@ def find_starts(search: Search, oracle: Oracle) -> Generator[None, None, Tensor]
         yield
     oracle.active = found
     return images
-
-
-def smooth_noise(batch: Batch, stream: int, count: int, cell: float) -> Tensor:
-    """Returns N×`count`×D values of about unit variance, which vary over about `cell` pixels."""
-    height, width, channels = batch.shape
-    down, across = (min(math.ceil(side / cell), side) for side in (height, width))
-    noise = batch.random(torch.randn, stream, count * down * across * channels).view(-1, down, across, channels)
-    if (down, across) != (height, width):
-        noise = interpolate(1.5 * noise.permute(0, 3, 1, 2), (height, width), mode="bilinear").permute(0, 2, 3, 1)
-    return noise.reshape(len(batch.originals), count, -1)

@@ -55,6 +55,7 @@ class Search:
         self.margin = self.goal.margin(self.logits).clamp(max=SUCCESS_MARGIN)
         if isinstance(access.photos, ResharedPhotos):  # A few lucky draws must not end a search.
             self.required_margin = (-_SHARE_FOR_RESHARING * self.margin).clamp(min=SEARCH_MARGIN)
+        self.corruptions: dict[str, Tensor] = {}  # N×severities: whether each met the goal.
         self.details: dict[str, Tensor] = {}  # N×1 values for the reply, such as C&W's c.
 
     def aim_past_rounding(self, confidence: float) -> None:

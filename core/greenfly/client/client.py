@@ -29,6 +29,7 @@ from greenfly.schemas.evaluation_results import EvaluationResult
 from greenfly.schemas.parameters import plain_name
 from greenfly.schemas.replies import ADVERSARIAL_JPEG, ENDED, AttackResult, Job, Prediction, Predictions
 from greenfly.schemas.requests import PredictFields, tidy_fields, validate
+from greenfly.schemas.universal import UniversalResult
 
 Photo = str | os.PathLike[str] | bytes | Image.Image
 Value = str | int | float | bool | Sequence[str | int] | None
@@ -100,16 +101,23 @@ class Client:
             timeout, watch: As in `attack`.
             **fields: The other fields of POST /evaluations, such as model="flower_cnn" or limit=100.
         """
-        if not isinstance(dataset, Folder) and Path(dataset).is_dir():
-            dataset = Folder(Path(dataset))
-        name = dataset.own_name if isinstance(dataset, Folder) else as_unicode(Path(dataset).name)
-        with ExitStack() as opened:
-            upload = _zipped(dataset) if isinstance(dataset, Folder) else Path(dataset).open("rb")  # noqa: SIM115
-            files: dict[str, Any] = {"dataset": (name or "dataset", opened.enter_context(upload))}
-            files |= {"labels": Path(labels).read_bytes()} if labels else {}
-            listed = attacks if attacks is None or isinstance(attacks, str) else json.dumps(attacks)
-            job = self._run("/evaluations", files, fields | {"attacks": listed}, timeout, watch)
+        listed = attacks if attacks is None or isinstance(attacks, str) else json.dumps(attacks)
+        job = self._run_on_dataset("/evaluations", dataset, labels, fields | {"attacks": listed}, timeout, watch)
         assert isinstance(job.result, EvaluationResult)
+        return job.result
+
+    def universal(
+        self,
+        dataset: str | os.PathLike[str] | Folder,
+        *,
+        labels: str | os.PathLike[str] | None = None,
+        timeout: float = math.inf,
+        watch: Watch | None = None,
+        **fields: Value,
+    ) -> UniversalResult:
+        """Fits one sticker or perturbation on part of a dataset. It is as `evaluate`, with POST /universal's fields."""
+        job = self._run_on_dataset("/universal", dataset, labels, fields, timeout, watch)
+        assert isinstance(job.result, UniversalResult)
         return job.result
 
     def compare(self, a: str | EvaluationResult, b: str | EvaluationResult) -> Comparison:
@@ -168,6 +176,24 @@ class Client:
             return encode_png(as_pixels(photo))
         # Far quicker than encoding all of it, and the server would do the same.
         return encode_png(preprocess(photo, spec))
+
+    def _run_on_dataset(
+        self,
+        path: str,
+        dataset: str | os.PathLike[str] | Folder,
+        labels: str | os.PathLike[str] | None,
+        fields: Mapping[str, Value],
+        timeout: float,
+        watch: Watch | None,
+    ) -> Job:
+        if not isinstance(dataset, Folder) and Path(dataset).is_dir():
+            dataset = Folder(Path(dataset))
+        name = dataset.own_name if isinstance(dataset, Folder) else as_unicode(Path(dataset).name)
+        with ExitStack() as opened:
+            upload = _zipped(dataset) if isinstance(dataset, Folder) else Path(dataset).open("rb")  # noqa: SIM115
+            files: dict[str, Any] = {"dataset": (name or "dataset", opened.enter_context(upload))}
+            files |= {"labels": Path(labels).read_bytes()} if labels else {}
+            return self._run(path, files, fields, timeout, watch)
 
     def _run(
         self, path: str, files: Mapping[str, Any], fields: Mapping[str, Value], timeout: float, watch: Watch | None

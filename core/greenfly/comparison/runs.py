@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from greenfly.errors import InvalidInput
 from greenfly.schemas.evaluation_results import RESULT_JSON, EvaluationResult
-from greenfly.schemas.formatting import NORM_NAMES
+from greenfly.schemas.formatting import MEASURES
 
 _BESIDE_THE_POINT = ("model", "seed", "transfer_to")
 
@@ -58,11 +58,11 @@ class SavedRun:
     def distances(self, keys: Iterable[str], norm: str) -> NDArray[np.float64]:
         """Returns each image's smallest misclassified change by these attacks: 0 if it needs none, or infinity."""
         numbers = [number for number, key in enumerate(self._keys) if key in set(keys)]
-        return np.asarray(self._distances[numbers, :, list(NORM_NAMES).index(norm)].min(0))
+        return np.asarray(self._distances[numbers, :, list(MEASURES).index(norm)].min(0))
 
     def _read(self, lines: Iterable[dict[str, str]]) -> None:
         """Images are put in the order of their contents, so that renamed or shuffled ones still pair up."""
-        distances = np.full((len(self._keys), self.result.images, len(NORM_NAMES)), math.inf)
+        distances = np.full((len(self._keys), self.result.images, len(MEASURES)), math.inf)
         places, entries, contents, copies = dict[str, int](), list[ImageEntry](), [], Counter[str]()
         for line in (line for line in lines if not line["skipped"]):
             if (place := places.setdefault(line["file"], len(places))) == len(entries):
@@ -71,6 +71,6 @@ class SavedRun:
                 contents.append((line["sha256"], copies[line["sha256"]]))
             entries[place] = entries[place]._replace(png=entries[place].png or line["png"])
             own = distances[int(line["attack_number"]) - 1, place]
-            np.minimum(own, [float(line[f"distance_{norm}"] or math.inf) for norm in NORM_NAMES], out=own)
+            np.minimum(own, [float(line[f"distance_{norm}"] or math.inf) for norm in MEASURES], out=own)
         order = sorted(range(self.result.images), key=contents.__getitem__)
         self.images, self._distances = [entries[place] for place in order], distances[:, order]

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from greenfly.digest import digest
-from greenfly.jobs.record import MEDIUM, PREDICTION, Record, tier_of
+from greenfly.jobs.record import LONG, MEDIUM, PREDICTION, Record, tier_of
 from greenfly.schemas.evaluation_requests import EvaluationRequest, ShardRequest
 from greenfly.schemas.evaluation_results import EvaluationResult
 from greenfly.schemas.replies import AttackResult, Predictions, Progress
 from greenfly.schemas.requests import AttackRequest, Describe, PredictFields
+from greenfly.schemas.universal import UniversalRequest, UniversalResult
 
 
 class Kind(NamedTuple):
@@ -34,6 +35,10 @@ def _queue_attack(request: AttackRequest) -> dict[str, Any]:
     }
 
 
+def _queue_universal(request: UniversalRequest) -> dict[str, Any]:
+    return {"tier": LONG, "progress": Progress(total=request.parameters.usual_gradients)}
+
+
 # An evaluation waits for its shards, and its own task only sums them up. Being due makes the sweep add missing shards.
 _WAITING = {"tier": MEDIUM, "waiting": True, "due_at": 0}
 
@@ -41,6 +46,7 @@ KINDS = {
     "predict": Kind(PredictFields, Predictions, "classify", _queue_prediction),
     "attack": Kind(AttackRequest, AttackResult, "attack", _queue_attack, AttackRequest.batch_size),
     "evaluation": Kind(EvaluationRequest, EvaluationResult, "sum_up", lambda _: _WAITING),
+    "universal": Kind(UniversalRequest, UniversalResult, "universal", _queue_universal),
     "shard": Kind(ShardRequest, None, "shard", lambda _: {"listed": False}),
 }
 

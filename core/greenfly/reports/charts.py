@@ -5,7 +5,7 @@ from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from greenfly.schemas.formatting import NORM_NAMES
+from greenfly.schemas.formatting import MEASURES, NORM_NAMES
 from greenfly.schemas.threats import Scale
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # Okabe and Ito's, for any colour vision.
@@ -55,7 +55,12 @@ def accuracy_chart(scale: Scale, series: Sequence[Series]) -> str:
             )
             for epsilon, (low, high) in zip(epsilons, each.intervals, strict=False):
                 axes.vlines(epsilon, 100 * low, 100 * high, colour, lw=1)
-    axes.set(xlim=(0, end), ylim=(0, 100), ylabel="accuracy", xlabel=f"ε in {NORM_NAMES[scale.norm]}{scale.conditions}")
+    axes.set(
+        xlim=(0, end),
+        ylim=(0, 100),
+        ylabel="accuracy",
+        xlabel=f"{'ε in ' * (scale.norm in NORM_NAMES)}{MEASURES[scale.norm]}{scale.conditions}",
+    )
     axes.yaxis.set_major_formatter("{x:.0f}%")
     if scale.norm == "linf":
         axes.locator_params("x", integer=True, nbins=5, steps=[1, 2, 4, 8, 10])

@@ -5,7 +5,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from greenfly.schemas.formatting import NORM_NAMES, counted, percent, settings, size
+from greenfly.schemas.formatting import MEASURES, counted, percent, settings, size
 
 
 def render(template: Path, **values: Any) -> str:
@@ -15,7 +15,7 @@ def render(template: Path, **values: Any) -> str:
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.filters |= {"percent": percent, "size": size, "counted": counted, "settings": settings, "steps": _steps}
-    return environment.get_template(template.name).render(norm_names=NORM_NAMES, **values)
+    return environment.get_template(template.name).render(norm_names=MEASURES, **values)
 
 
 def _steps(preprocessing: dict[str, Any]) -> str:

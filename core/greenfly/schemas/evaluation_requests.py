@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 
 from greenfly.descriptions import ModelDescription
 from greenfly.errors import InvalidInput
-from greenfly.schemas.parameters import ATTACKS, AnyCase, Auto, BlackBox, Budget, Iterated, Parameters, default_attack
+from greenfly.schemas.parameters import ATTACKS, AnyCase, Auto, BlackBox, Budget, Iterated, Parameters
 from greenfly.schemas.requests import (
     LEAST_LIKELY,
     AttackFields,
@@ -25,6 +25,7 @@ from greenfly.schemas.requests import (
     tidy_fields,
     validate,
 )
+from greenfly.schemas.suitability import default_attack
 from greenfly.schemas.threats import WEB, Threat
 
 DEFAULT_ATTACKS = "fgsm,pgd,lattice"
@@ -159,6 +160,8 @@ def resolve_evaluation(fields: Mapping[str, Any], describe: Describe, max_gradie
 
 def _takes(entry: dict[str, Any], option: str) -> bool:
     attack = ATTACKS.get(str(entry["attack"]).lower())
+    if attack and attack.kind == "physical" and option == "norm":  # Its own is only the name of its unit.
+        return False
     return attack is None or option in attack.model_fields or option in AttackFields.model_fields
 
 
@@ -176,7 +179,8 @@ def _missing_from_a_gate(attacks: list[ListedAttack], strongest: type[Parameters
     wanted: dict[Threat, ListedAttack] = {}
     for attack in attacks:
         if threat := Threat.of(attack.model_dump()):
-            parameters = strongest.model_validate({"norm": threat.scale.norm, "epsilon": threat.epsilon})
+            budget = {"norm": threat.scale.norm, "epsilon": threat.epsilon}
+            parameters = attack.parameters if attack.parameters.kind == "physical" else strongest.model_validate(budget)
             plain: dict[str, Any] = {"target": None, "survive": WEB if threat.scale.web else None}
             plain |= {"adaptive": True if attack.defence else None}
             wanted.setdefault(threat, attack.model_copy(update={"parameters": parameters} | plain))

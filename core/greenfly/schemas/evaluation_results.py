@@ -7,14 +7,14 @@ from typing import Any, ClassVar, Literal
 from pydantic import BaseModel, Field
 
 from greenfly.access import Access
-from greenfly.schemas.formatting import counted, percent, settings, size
+from greenfly.schemas.formatting import NORM_NAMES, counted, percent, settings, size
 from greenfly.schemas.threats import Scale, Threat
 
 RESULT_FILES = ("report.html", "images.csv", "adversarial.zip")
 RESULT_JSON = "result.json"  # Beside those in a folder; a server has the result in the job instead.
 
 UNFINISHED = "unfinished-evaluation"  # The folder from which an interrupted one resumes.
-_TELLING = ("epsilon", "target", "defence", "survive", "region")
+_TELLING = ("epsilon", "target", "defence", "survive", "region", "area", "max_rotation", "corruption", "severity")
 
 LabelSource = Literal["folders", "csv", "data", "model"]
 
@@ -54,7 +54,10 @@ class AttackSummary(Case):
     gradients: float = Field(description="For each image and target.")
     queries: float | None = Field(default=None, description="For each image and target.")
     seconds: float = Field(description="For each image and target.")
-    survival: float | None = Field(default=None, description="With survive=web: the mean share of draws that held.")
+    survival: float | None = Field(
+        default=None, description="With survive=web or `patch`: the mean share of draws that held."
+    )
+    corruptions: dict[str, list[float]] = Field(default={}, description="Accuracy under each, by severity.")
     least_likely: Case | None = Field(description="With several targets: the hardest one for each image.")
     unaware_success_rate: float | None = Field(description="Of an attacker who does not know of the defence.")
     transfer_rates: dict[str, float] = Field(description="For each other model, over the successes.")
@@ -67,10 +70,11 @@ class OnScale(BaseModel):
     resolution: str = "model"
     region: str | None = None
     web: bool = Field(default=False, description="Whether only examples that survive resharing count.")
+    extent: str | None = Field(default=None, description="The rest of a physical threat, in words.")
 
     @property
     def scale(self) -> Scale:
-        return Scale(self.norm, self.defence, self.resolution, self.region, self.web)
+        return Scale(self.norm, self.defence, self.resolution, self.region, self.web, self.extent)
 
 
 class ThreatSummary(OnScale):
@@ -189,7 +193,11 @@ class EvaluationResult(BaseModel):
         cost = "queries" if self.provenance and self.provenance.access != "gradients" else "gradients"
         rows = [["attack", "images", "success", "robust accuracy", "mean L2", "median L2", cost, "seconds"]]
         for attack in self.attacks:
-            words = [attack.request["attack"], attack.norm, *settings(attack.request, _TELLING)]
+            words = [
+                attack.request["attack"],
+                *[attack.norm] * (attack.norm in NORM_NAMES),
+                *settings(attack.request, _TELLING),
+            ]
             words += ["unaware"] * (attack.request.get("adaptive") is False)
             words += ["full size"] * (attack.request.get("resolution") == "original")
             success = percent(attack.success_rate)

@@ -11,6 +11,7 @@ from greenfly.access import Access
 from greenfly.schemas.evaluation_requests import ATTACK_OPTIONS, EvaluationFields
 from greenfly.schemas.parameters import ATTACKS
 from greenfly.schemas.requests import AttackFields
+from greenfly.schemas.universal import ATTACK_FIELDS, IMAGES_PER_STEP, UniversalFields
 
 TARGET_IMAGE, MASK = "target_image", "mask"
 ATTACHMENTS = {
@@ -28,7 +29,9 @@ class FormField:
 
 class AttackDescription(BaseModel):
     name: str
-    kind: str = Field(description="`budget` stays within epsilon; `minimal` looks for the smallest perturbation.")
+    kind: str = Field(
+        description="`budget` stays within epsilon, `minimal` seeks the least change, `physical` has its own unit."
+    )
     needs: Access = Field(description="What it needs of the model.")
     starts_from_target: bool = Field(description="Whether a target needs a `target_image` too.")
     summary: str
@@ -57,6 +60,16 @@ def attack_form_fields() -> list[FormField]:
 
 def evaluation_form_fields() -> list[FormField]:
     return fields_of(EvaluationFields) + [each for each in attack_form_fields() if each.name in ATTACK_OPTIONS]
+
+
+def universal_form_fields() -> list[FormField]:
+    own = {
+        "attack": "patch for a sticker, or pgd for a perturbation. Default: patch.",
+        "steps": f"Each takes the gradients of {IMAGES_PER_STEP} images. Default: 500.",
+        "target": "A class by name or index; untargeted if absent.",
+    }
+    shared = (each for each in attack_form_fields() if each.name in ATTACK_FIELDS)
+    return [FormField(each.name, own.get(each.name, each.help)) for each in shared] + fields_of(UniversalFields)
 
 
 def describe_attacks() -> list[AttackDescription]:

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 NORM_NAMES = {"l0": "L0", "l1": "L1", "l2": "L2", "linf": "L∞"}
+OWN_UNITS = {"area": "area", "rotation": "max_rotation", "severity": "severity"}  # With the field of each budget.
+MEASURES = NORM_NAMES | {unit: unit for unit in OWN_UNITS}
 
 
 def percent(share: float | None) -> str:
@@ -13,6 +15,8 @@ def percent(share: float | None) -> str:
 def size(value: float | None, norm: str = "l2") -> str:
     if value is None:
         return "–"
+    if norm in ("area", "rotation"):
+        return f"{100 * value:.3g}%" if norm == "area" else f"{round(value, 1):g}°"
     return f"{value * 255:.3g}/255" if norm == "linf" else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 

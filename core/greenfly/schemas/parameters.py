@@ -1,16 +1,16 @@
 """Each attack's parameters, declared once. The form, OpenAPI and the command line derive from these."""
 
 import math
-from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from greenfly.access import IN_WORDS, Access, suffices
+from greenfly.access import Access
 from greenfly.errors import InvalidInput
 
 LEVELS = 255
 Norm = Literal["l0", "l1", "l2", "linf"]
+Corruption = Literal["noise", "blur", "fog", "brightness", "contrast", "pixelation", "jpeg"]
 
 
 def parse_fraction(value: object) -> object:
@@ -83,7 +83,7 @@ class Parameters(BaseModel):
 
     name: ClassVar[str]
     needs: ClassVar[Access] = "gradients"
-    kind: ClassVar[Literal["budget", "minimal"]] = "minimal"
+    kind: ClassVar[Literal["budget", "minimal", "physical"]] = "minimal"
     unbounded: ClassVar[bool] = True  # Nothing limits its perturbation, so it should always succeed.
     starts_from_target: ClassVar[bool] = False  # With a target, it needs an image of that class.
     targeted_defaults: ClassVar[dict[str, Any]] = {}
@@ -393,34 +393,59 @@ class BlackBox(Budget):
     steps: Queries = 5000
 
 
+class Physical(Parameters):
+    """A change that is plain to see, and has a size in its own unit. `norm` names that unit."""
+
+    kind = "physical"
+    unbounded = False
+
+
+class Patch(Physical):
+    """A square sticker that fools the model wherever it lands on this photo (after Brown et al. 2017)."""
+
+    name = "patch"
+
+    norm: Annotated[Literal["area"], NORM, AnyCase] = "area"  # type: ignore[assignment]
+    area: Number = Field(default=0.1, gt=0, le=1, description="The share of the image that the sticker covers.")
+    steps: Steps = 150
+
+
+class Spatial(Physical):
+    """The worst turn and shift within the limits (after Engstrom et al. 2019)."""
+
+    name = "spatial"
+    needs = "labels"
+
+    norm: Annotated[Literal["rotation"], NORM, AnyCase] = "rotation"  # type: ignore[assignment]
+    max_rotation: Number = Field(default=30.0, ge=0, le=180, description="The largest turn, in degrees.")
+    max_shift: Number = Field(default=0.1, ge=0, le=0.5, description="The largest shift, as a share of the side.")
+    steps: Annotated[int, Field(ge=1, le=100_000, description="The most poses to try.")] = 60
+
+
+class Corrupt(Physical):
+    """The mildest noise, blur, fog, brightness, contrast, pixelation or JPEG that fools the model."""
+
+    name = "corrupt"
+    needs = "labels"
+
+    norm: Annotated[Literal["severity"], NORM, AnyCase] = "severity"  # type: ignore[assignment]
+    corruption: Annotated[Literal["all", Corruption], Field(description="Which to try."), AnyCase] = "all"
+    severity: int = Field(default=5, ge=1, le=5, description="The worst to try, from 1 to 5.")
+
+    @property
+    def corruptions(self) -> tuple[Corruption, ...]:
+        return get_args(Corruption) if self.corruption == "all" else (self.corruption,)
+
+    @property
+    def most_gradients(self) -> int:
+        return len(self.corruptions) * self.severity
+
+
 _WHITE_BOX = Lattice, Fgsm, Bim, Pgd, Jsma, Cw, Deepfool, Ddn, Apgd, Auto, Fmn, SigmaZero
 ATTACKS: dict[str, type[Parameters]] = {
-    attack.name: attack for attack in (*_WHITE_BOX, Square, Transfer, Decision, BlackBox)
+    attack.name: attack for attack in (*_WHITE_BOX, Square, Transfer, Decision, BlackBox, Patch, Spatial, Corrupt)
 }
 DEFAULT_ATTACK = Lattice.name
-
-
-def default_attack(gives: Access) -> str:
-    return DEFAULT_ATTACK if gives == "gradients" else Decision.name
-
-
-def attacks_for(gives: Access) -> list[str]:
-    return [name for name, attack in ATTACKS.items() if suffices(gives, attack.needs)]
-
-
-def access_used(attacks: Iterable[Parameters], gives: Access) -> Access:
-    """Returns the most that any of the `attacks` takes from a model that `gives` that."""
-    used = {"scores" if isinstance(each, BlackBox) and gives != "labels" else each.needs for each in attacks}
-    return "gradients" if "gradients" in used else "scores" if "scores" in used else "labels"
-
-
-def check_access(model: str, gives: Access, attack: Parameters | type[Parameters]) -> None:
-    if not suffices(gives, attack.needs):
-        raise InvalidInput(
-            f"{attack.name} needs {attack.needs}, and {model} gives {IN_WORDS[gives]}. "
-            f"It takes {', '.join(attacks_for(gives))}.",
-            "attack",
-        )
 
 
 def budget_defaults(l2: float, linf: float | None = None) -> dict[str, dict[str, Any]]:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from greenfly.errors import GreenflyError
 from greenfly.schemas.evaluation_results import EvaluationResult
+from greenfly.schemas.universal import UniversalResult
 
 Status = Literal["queued", "running", "done", "failed", "cancelled"]
 ENDED = ("done", "failed", "cancelled")
@@ -84,7 +85,9 @@ class AttackResult(BaseModel):
         description="Whether the returned PNG, and what `survive` asks for too, fools the model by a margin of 0.001."
     )
     success_rate: float | None = Field(default=None, description="Over 100 draws of a random defence.")
-    survival: float | None = Field(default=None, description="With survive=web: the share of fresh draws that fool it.")
+    survival: float | None = Field(
+        default=None, description="With survive=web or `patch`: the share of fresh draws that fool it."
+    )
     survival_interval: tuple[float, float] | None = Field(default=None, description="Wilson's, at 95%.")
     already_adversarial: bool
     margin: float = Field(description="How far past the decision boundary the PNG is, in logits; ±1 with only labels.")
@@ -102,6 +105,8 @@ class AttackResult(BaseModel):
     seconds: float = Field(description="This image's share of its batch's time in the attack and verification.")
     perturbation_scale: float = Field(description="perturbation.png is 128 + scale × (adversarial − original).")
     details: dict[str, float] = Field(default={}, description="What the attack settled on, such as C&W's c.")
+    corruption: str | None = Field(default=None, description="The one in the returned image.")
+    corruptions: dict[str, list[bool]] = Field(default={}, description="Whether each met the goal, by severity.")
     zero_gradient: bool = Field(default=False, description="The first gradient was zero, so a failure proves nothing.")
     unaware: Unaware | None = None
     transfers: list[Transfer] = []
@@ -131,13 +136,17 @@ class AttackResult(BaseModel):
             outcome = "fooled, confidence missed" if self.confidence_reached is False else "fooled"
             if was == now:  # As a random defence's average can be.
                 return outcome, f"The model is wrong in at least half of the draws, though {was} leads on average."
-            return outcome, f"The model saw {was}, and now sees {'the target, ' if self.target else ''}{now}."
+            return (
+                outcome,
+                f"The model saw {was}, and now sees {'the target, ' if self.target else ''}{now}{self._cause()}.",
+            )
         if self.details.get("found_start") == 0:
             if self.target:
                 return "no start", f"The model does not see {self._name(self.target)} in the image to start from."
             return "no start", f"The model saw {was} in every image that the attack tried to start from."
         if self.survival is not None and self.margin >= SUCCESS_MARGIN:
-            held = f"in only {self.survival:.0%} of resharings, where {LEAST_SURVIVAL:.0%} are needed"
+            draws = "placements" if "area" in self.details else "resharings"
+            held = f"in only {self.survival:.0%} of {draws}, where {LEAST_SURVIVAL:.0%} are needed"
             return "only the PNG fools it", f"The model sees {now} in the PNG, but is fooled {held}."
         if self.jpeg and self.margin >= SUCCESS_MARGIN:
             seen = self._name(self.jpeg.after[0])
@@ -148,6 +157,14 @@ class AttackResult(BaseModel):
         if was == now:
             return "not fooled", f"The model still sees {was}."
         return "not fooled", f"The top class went from {was} to {now}, but that falls short of the attack's goal."
+
+    def _cause(self) -> str:
+        if self.corruption:
+            return f", under {self.corruption} of severity {self.details['severity']:g}"
+        if "rotation" in self.details:
+            right, down = (f"{self.details[name]:.0%}" for name in ("shift_right", "shift_down"))
+            return f", after a turn of {self.details['rotation']:.1f}° and a shift of {right} right and {down} down"
+        return ""
 
     def _name(self, named: Prediction) -> str:
         others = (*self.before, *self.after, self.target or named)
@@ -173,7 +190,7 @@ class Job(BaseModel):
     sent: dict[str, str] | None = Field(default=None, description="The fields as they were sent, without defaults.")
     attached: list[str] = Field(default=[], description="The further images that were sent, each at NAME.png.")
     notice: str | None = Field(default=None, description="Why no running worker can take the job, if none can.")
-    result: AttackResult | EvaluationResult | None = None
+    result: AttackResult | EvaluationResult | UniversalResult | None = None
     error: ProblemDetails | None = None
 
     @model_validator(mode="after")

@@ -20,11 +20,10 @@ from greenfly.schemas.parameters import (
     AnyCase,
     Parameters,
     Transfer,
-    check_access,
-    default_attack,
     parse_fraction,
     whole_levels,
 )
+from greenfly.schemas.suitability import check_access, default_attack
 from greenfly.schemas.threats import WEB
 
 Describe = Callable[[str], ModelDescription]
@@ -123,6 +122,11 @@ class AttackRequest(BaseModel):
     perturb_misclassified: bool = Field(default=False, exclude=True)
     spell_out_indices: bool = Field(default=False, exclude=True)  # As `index:N`, where N is another class's name.
 
+    def check_delivery(self) -> None:
+        if self.parameters.kind == "physical" and (self.full_size or self.survive == WEB):
+            field, value = ("resolution", "original") if self.full_size else ("survive", WEB)
+            raise InvalidInput(f"{self.parameters.name} does not take {field}={value}. Leave that out.", field)
+
     @property
     def full_size(self) -> bool:
         return self.resolution == "original"
@@ -216,6 +220,7 @@ def resolve_attack(fields: Mapping[str, Any], describe: Describe, max_gradients:
         bit_depth=shared.bit_depth,
         spell_out_indices=model.numbers_mislead,
     )
+    request.check_delivery()
     if (gradients := parameters.most_gradients * request.passes_per_step) > max_gradients:
         raise InvalidInput(
             f"This attack may take {gradients:,} gradients, over the limit of {max_gradients:,}. Ask for fewer steps.",
