@@ -15,8 +15,9 @@ setup: .venv/.installed
 	$(BIN)/pip install --constraint requirements.lock --editable '.[dev,huggingface,onnx,s3]'
 	touch $@
 
+# Most of these tests are too small to gain from a second thread.
 test: setup
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 test-slow: setup
 	$(BIN)/pytest -m slow $(ARGS)

@@ -120,6 +120,7 @@ def test_it_is_no_success_if_only_the_png_fools_the_model():
 def test_every_attack_works_at_full_size_and_as_a_jpeg(variant, size):
     model, images = Toy().float(), tensor_of(saved(photo("coffee").resize(size)))
     fields = roomy(variant) | ({"epsilon": 8} if "epsilon" in roomy(variant) and variant["norm"] == "l2" else {})
+    fields |= aids_for(variant["attack"], model, images)
     found = attack(model, images, preprocessing=Preprocessing(size=8, resize=9), survive="jpeg:90", **fields)
     png = saved(transforms.functional.to_pil_image((found.images[0] * 255).round().byte()))
     assert found.images.shape == images.shape
