@@ -1,5 +1,6 @@
 """The one way from pixels to a verified example: prepare, search, encode and verify."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -49,13 +50,33 @@ def run_attack(
         if isinstance(index, int) and not 0 <= index < len(classifier.classes):
             raise InvalidInput(f"The model has classes 0 to {len(classifier.classes) - 1}, not {index}.")
     surrogates = list(map(load, parameters.surrogate_names)) if load else []
-    steps = _attack(classifier, requests, originals, surrogates, attachments)
+    steps = _in_parts(classifier, requests, originals, surrogates, attachments)
     yield from (run := Run(steps, partial(float32_precision, exact=True)))
     for each in run.result:
         each.seconds = run.seconds / len(requests)
         others = map(load, each.request.transfer_names) if load else ()
         each.transfers = [try_transfer(other, each.original, each.pixels) for other in others]
     return run.result
+
+
+def _in_parts(
+    classifier: Classifier,
+    requests: Sequence[AttackRequest],
+    originals: Sequence[Pixels],
+    surrogates: Sequence[Classifier],
+    attachments: Sequence[Attachments],
+) -> Steps[list[Verified]]:
+    """A batch is sized for the model under attack, and a surrogate may need far more memory for each image."""
+    size, results = min((each.batch_size for each in surrogates), default=len(requests)), list[Verified]()
+    parts = math.ceil(len(requests) / size)
+
+    def progress(done: int, total: int) -> tuple[int, int]:
+        return (len(results) // size * total + done) // parts, total
+
+    for rows in (slice(start, start + size) for start in range(0, len(requests), size)):
+        steps = _attack(classifier, requests[rows], originals[rows], surrogates, attachments[rows])
+        results += yield from reporting(steps, progress)
+    return results
 
 
 def _attack(

@@ -96,6 +96,15 @@ def test_transfer_fools_another_model_more_often_than_noise_does(stock):
     assert found.gradients.tolist() == [10] * 24
 
 
+def test_a_surrogate_gets_no_larger_a_batch_than_suits_it(monkeypatch):
+    surrogate, sizes = Toy(), []
+    whole = attack(Toy(), images_of(5), "transfer", surrogates=surrogate, steps=2)
+    monkeypatch.setattr("greenfly_models.batch_size._MAX_BATCH", 2)
+    surrogate.register_forward_hook(lambda _, given, __: sizes.append(len(given[0])))
+    assert torch.equal(attack(Toy(), images_of(5), "transfer", surrogates=surrogate, steps=2).images, whole.images)
+    assert max(sizes) == 2
+
+
 def test_soft_relus_keep_the_logits_and_agree_on_the_fast_path(stock):
     model, images = stock("cifar10_cnn"), batch_for("cifar10_cnn").requires_grad_()
     plain = torch.autograd.grad(model(images)[:, 0].sum(), images)[0]

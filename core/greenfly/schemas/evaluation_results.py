@@ -183,7 +183,8 @@ class EvaluationResult(BaseModel):
                     f"{start} are fooled by a change of {far.scale.amount(far.median)} or less{far.scale.conditions}."
                 )
         found = found or [f"{opening(round(self.clean_accuracy * self.images))}."]
-        if self.provenance and self.provenance.access != "gradients":
+        in_a_norm = any(attack.norm in NORM_NAMES for attack in self.attacks)  # Weights do not help to turn a photo.
+        if self.provenance and self.provenance.access != "gradients" and in_a_norm:
             had = "scores" if self.provenance.access == "scores" else "top class"
             found.append(f"The attacker had only the model's {had}. One with its weights could do much better.")
         return found

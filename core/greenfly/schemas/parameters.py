@@ -85,6 +85,7 @@ class Parameters(BaseModel):
     needs: ClassVar[Access] = "gradients"
     kind: ClassVar[Literal["budget", "minimal", "physical"]] = "minimal"
     unbounded: ClassVar[bool] = True  # Nothing limits its perturbation, so it should always succeed.
+    takes_scores: ClassVar[bool] = False  # It needs only labels, but uses scores where there are some.
     starts_from_target: ClassVar[bool] = False  # With a target, it needs an image of that class.
     targeted_defaults: ClassVar[dict[str, Any]] = {}
     norm_defaults: ClassVar[dict[str, dict[str, Any]]] = {}
@@ -388,6 +389,7 @@ class BlackBox(Budget):
 
     name = "black_box"
     needs = "labels"
+    takes_scores = True
 
     norm: Annotated[Literal["linf", "l2"], NORM, AnyCase] = "linf"
     steps: Queries = 5000
@@ -415,6 +417,7 @@ class Spatial(Physical):
 
     name = "spatial"
     needs = "labels"
+    takes_scores = True
 
     norm: Annotated[Literal["rotation"], NORM, AnyCase] = "rotation"  # type: ignore[assignment]
     max_rotation: Number = Field(default=30.0, ge=0, le=180, description="The largest turn, in degrees.")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from greenfly.access import IN_WORDS, Access, suffices
 from greenfly.errors import InvalidInput
-from greenfly.schemas.parameters import ATTACKS, DEFAULT_ATTACK, BlackBox, Decision, Parameters
+from greenfly.schemas.parameters import ATTACKS, DEFAULT_ATTACK, Decision, Parameters
 
 
 def default_attack(gives: Access) -> str:
@@ -17,7 +17,7 @@ def attacks_for(gives: Access) -> list[str]:
 
 def access_used(attacks: Iterable[Parameters], gives: Access) -> Access:
     """Returns the most that any of the `attacks` takes from a model that `gives` that."""
-    used = {"scores" if isinstance(each, BlackBox) and gives != "labels" else each.needs for each in attacks}
+    used = {"scores" if each.takes_scores and gives != "labels" else each.needs for each in attacks}
     return "gradients" if "gradients" in used else "scores" if "scores" in used else "labels"
 
 

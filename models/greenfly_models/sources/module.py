@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from greenfly.descriptions import Preprocessing
 from greenfly.errors import InvalidInput
 from greenfly_models.adapter import UNSTATED_CLASSES, Adapter, Batched, Contiguous, Normalised, OutputForm, find_form
+from greenfly_models.batch_size import batch_size_for
 from greenfly_models.classifier import Classifier, check, example_images
 from greenfly_models.fast.accelerated import Accelerated, FastWhenBusy
 from greenfly_models.precision import float32_precision
@@ -116,5 +117,7 @@ def borrowed_surrogates(
                 raise InvalidInput(f"Surrogate {number} gives no gradients. Take no_grad, detach and NumPy out of it.")
             if count != len(victim.classes) and not (victim.gives == "labels" and count < len(victim.classes)):
                 raise InvalidInput(f"Surrogate {number} has {count} classes, and the model {len(victim.classes)}.")
-            found[name] = replace(surrogate, name=name, classes=victim.classes[:count])
+            shape = takes.shape if isinstance(takes, Preprocessing) else takes
+            size = batch_size_for(surrogate, example_images(shape, surrogate.device, 1).to(surrogate.dtype))
+            found[name] = replace(surrogate, name=name, classes=victim.classes[:count], batch_size=size)
         yield found
