@@ -65,7 +65,7 @@ def rounding_error(network: Network, like: Tensor) -> float:
 
 def remembered_rounding_error(fingerprint: str, network: Network, like: Tensor) -> float:
     """Keeps the measurement in the user's cache, as it is the longest part of loading a large model."""
-    key = digest(fingerprint, like.device.type, version("greenfly"), torch.__version__)
+    key = digest(fingerprint, like.device.type, version("greenfly"), torch.__version__, torch.get_num_threads())
     path = user_cache_path("greenfly") / "rounding" / key
     with suppress(OSError, ValueError):
         return float(path.read_text())
