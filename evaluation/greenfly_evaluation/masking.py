@@ -72,6 +72,8 @@ def _beats(winner: AttackSummary, loser: AttackSummary) -> str | None:
         return None
 
     def success(summary: AttackSummary) -> float:
+        if summary.request.get("epsilon", math.inf) <= budget:
+            return summary.success_rate or 0
         return max(point.success_rate for point in summary.curve if point.epsilon <= budget * (1 + 1e-9))
 
     return "at the same ε" if success(winner) > success(loser) else None

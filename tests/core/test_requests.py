@@ -133,11 +133,13 @@ def test_one_of_steps_and_max_steps_moves_the_other(target):
 @given(st.data())
 def test_a_request_is_refused_or_resolves_to_itself(attack, data):
     values = st.one_of(st.floats(), st.floats(0, 1), st.integers(-1, 400), st.text(max_size=5), st.just("l2")).map(str)
-    fields = data.draw(st.dictionaries(st.sampled_from(list(ATTACKS[attack].model_fields)), values, max_size=2))
+    names = [name for name in ATTACKS[attack].model_fields if name != "surrogates"]
+    needed = {"model": "flower_cnn", "surrogates": "flower_cnn_robust"} if attack == "transfer" else {}
+    fields = needed | data.draw(st.dictionaries(st.sampled_from(names), values, max_size=2))
     try:
         dumped = resolved(attack=attack, **fields)
     except InvalidInput as refusal:
-        dumped, field = resolved(attack=attack), refusal.field
+        dumped, field = resolved(attack=attack, **needed), refusal.field
         assert field in ATTACKS[attack].model_fields
     assert resolved(**{name: str(value) for name, value in dumped.items()}) == dumped
     assert AttackRequest.model_validate(dumped).model_dump() == dumped
