@@ -96,9 +96,10 @@ def test_weights_that_a_layer_computes_are_not_packed():
 
 
 @pytest.mark.slow
-def test_the_library_takes_the_fast_path_once_the_work_repays_it(stock):
+def test_the_library_takes_the_fast_path_once_the_work_repays_it(stock, monkeypatch):
     model, images, passes = deepcopy(stock("flower_cnn")), batch_for("flower_cnn", 2), []
-    model.register_forward_pre_hook(lambda layer, inputs: passes.append(layer is model))
+    forward = type(model).forward  # A hook would keep the stock model in use.
+    monkeypatch.setattr(type(model), "forward", lambda own, batch: passes.append(own is model) or forward(own, batch))
     attack(model, images, "fgsm")
     counts = []
     for steps in (20, 110):
