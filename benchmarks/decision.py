@@ -33,7 +33,7 @@ class Recorder(torch.nn.Module):
 
     @torch.no_grad()
     def forward(self, images):
-        answers = (logits := self.model(images)).argmax(1)
+        answers = (logits := self.model(images := images.to(self.original))).argmax(1)
         sizes = (images - self.original).flatten(1).norm(dim=1).where(answers != self.label, np.inf)
         self.sizes += np.minimum.accumulate([self.sizes[-1], *sizes.tolist()])[1:].tolist()
         self.times += [clock() - self.started] * len(images)
